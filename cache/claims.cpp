@@ -1,0 +1,36 @@
+#include "cache/claims.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include <cerrno>
+
+namespace tiletune::cache {
+namespace {
+
+int set_lock(int file, std::string_view name, short type) {
+  struct flock lock {};
+  lock.l_type = type;
+  lock.l_whence = SEEK_SET;
+  lock.l_start = static_cast<off_t>(XXH3_64bits(name.data(), name.size()) >> 34);  // NFS-safe offsets
+  lock.l_len = 1;
+  return fcntl(file, F_SETLK, &lock);
+}
+
+}  // namespace
+
+Claims::Claims(const std::filesystem::path& cache)
+    : file_(open((cache.string() + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0644)) {}
+
+Claims::~Claims() {
+  if (file_ >= 0) close(file_);
+}
+
+bool Claims::try_claim(std::string_view name) const {
+  return set_lock(file_, name, F_WRLCK) == 0 || (errno != EAGAIN && errno != EACCES);
+}
+
+void Claims::release(std::string_view name) const { set_lock(file_, name, F_UNLCK); }
+
+}  // namespace tiletune::cache

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cache/records.h"
+#include "cache/sqlite.h"
+
+namespace tiletune::cache {
+
+/// One cache file. Every method throws `Failure`, and none is safe from two threads at once.
+class Database {
+ public:
+  /// An empty path gives a database in memory. A writable one is created if it is missing.
+  Database(const std::filesystem::path& path, bool writable);
+
+  /// The winners of the key's kernel and problem, from any source, compiler and GPU.
+  std::vector<Entry> winners_of_problem(const Key& key) const;
+  /// A few winners of the key's size class, from its source and architecture. Those of its GPU and
+  /// compiler come first.
+  std::vector<Entry> neighbours(const Key& key) const;
+  std::vector<Entry> all_winners() const;
+  std::vector<Trial> trials(const Key& key) const;
+
+  /// A binary that does not match its checksum is returned as null.
+  std::optional<Function> function(const std::string& id) const;
+
+  void save(const Key& key, std::span<const Trial> trials, const std::optional<Winner>& winner);
+  void save(std::span<const Function> functions);
+  void note_miss(const Key& key);
+
+ private:
+  std::optional<std::int64_t> find_problem(const Key& key) const;
+  std::int64_t add_problem(const Key& key);
+
+  Connection connection_;
+};
+
+}  // namespace tiletune::cache

@@ -1,0 +1,89 @@
+#include "cache/schema.h"
+
+#include <fmt/core.h>
+
+namespace tiletune::cache {
+namespace {
+
+constexpr std::int64_t application_id = 0x74696c65;  // "tile"
+constexpr std::int64_t format_version = 1;
+
+constexpr std::string_view tables = R"sql(
+CREATE TABLE problems (
+  id INTEGER PRIMARY KEY,
+  kernel TEXT NOT NULL,
+  size_class TEXT NOT NULL,
+  problem TEXT NOT NULL,
+  version INTEGER NOT NULL,
+  source TEXT NOT NULL,
+  options TEXT NOT NULL,
+  compiler TEXT NOT NULL,
+  architecture TEXT NOT NULL,
+  gpu TEXT NOT NULL,
+  UNIQUE (kernel, size_class, problem, version, source, options, compiler, architecture, gpu)
+);
+CREATE TABLE trials (
+  problem_id INTEGER NOT NULL REFERENCES problems,
+  candidate TEXT NOT NULL,
+  status TEXT NOT NULL,
+  detail TEXT NOT NULL,
+  timer TEXT NOT NULL,
+  microseconds REAL NOT NULL,
+  spread REAL NOT NULL,
+  PRIMARY KEY (problem_id, candidate)
+) WITHOUT ROWID;
+CREATE TABLE winners (
+  problem_id INTEGER PRIMARY KEY REFERENCES problems,
+  candidate TEXT NOT NULL,
+  space TEXT NOT NULL,
+  finished INTEGER NOT NULL,
+  timer TEXT NOT NULL,
+  microseconds REAL NOT NULL,
+  default_microseconds REAL NOT NULL,
+  tuned_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP
+);
+CREATE TABLE misses (
+  problem_id INTEGER PRIMARY KEY REFERENCES problems,
+  count INTEGER NOT NULL
+);
+CREATE TABLE binaries (
+  checksum TEXT PRIMARY KEY,
+  image BLOB NOT NULL
+);
+CREATE TABLE functions (
+  id TEXT PRIMARY KEY,
+  symbol TEXT NOT NULL,
+  checksum TEXT NOT NULL REFERENCES binaries
+) WITHOUT ROWID;
+)sql";
+
+/// False for an empty file.
+bool has_schema(const Connection& connection) {
+  // One statement, so that it sees the file wholly before or wholly after another process fills it.
+  Statement header = connection.prepare(
+      "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+      "FROM pragma_application_id, pragma_user_version");
+  header.step();
+  const std::int64_t id = header.integer();
+  const std::int64_t version = header.integer();
+  if (id == 0 && version == 0 && header.integer() == 0) return false;
+  if (id != application_id) throw Failure("it is another program's database");
+  if (version > format_version) {
+    throw Failure(fmt::format("it has format {}, from a newer tiletune; this one reads format {}",
+                              version, format_version));
+  }
+  return true;
+}
+
+}  // namespace
+
+void ensure_schema(const Connection& connection) {
+  if (has_schema(connection)) return;
+  connection.transaction([&] {
+    if (has_schema(connection)) return;
+    connection.execute(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}; {}",
+                                   application_id, format_version, tables));
+  });
+}
+
+}  // namespace tiletune::cache

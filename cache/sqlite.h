@@ -1,0 +1,77 @@
+// SQLite's C API with ownership and exceptions. Values are always bound, never pasted into SQL.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+struct sqlite3;
+struct sqlite3_stmt;
+
+namespace tiletune::cache {
+
+class Failure : public std::runtime_error {
+ public:
+  explicit Failure(const std::string& message, bool locked = false)
+      : std::runtime_error(message), locked_(locked) {}
+
+  /// Another connection held the file for as long as we would wait.
+  bool locked() const { return locked_; }
+
+ private:
+  bool locked_;
+};
+
+struct Blob {
+  std::string_view bytes;
+};
+
+class Statement {
+ public:
+  Statement(sqlite3* connection, std::string_view sql);
+
+  /// Binds the next parameters.
+  template <class... Values>
+  Statement& bind(const Values&... values) {
+    (bind_next(values), ...);
+    return *this;
+  }
+
+  /// Runs until the next row, and returns whether there is one.
+  bool step();
+
+  // Each reads the next column of the row.
+  std::string text();
+  std::int64_t integer();
+  double real();
+
+ private:
+  void bind_next(std::string_view value);
+  void bind_next(Blob value);
+  void bind_next(std::int64_t value);
+  void bind_next(double value);
+
+  sqlite3* connection_;
+  std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> statement_;
+  int bound_ = 0;
+  int column_ = 0;
+};
+
+class Connection {
+ public:
+  Connection(const std::string& path, bool writable);
+
+  Statement prepare(std::string_view sql) const { return {connection_.get(), sql}; }
+  void execute(const std::string& script) const;
+
+  /// Commits what `body` writes, or none of it.
+  void transaction(const std::function<void()>& body) const;
+
+ private:
+  std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_;
+};
+
+}  // namespace tiletune::cache

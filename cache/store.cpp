@@ -1,0 +1,109 @@
+#include "cache/store.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+namespace tiletune::cache {
+namespace {
+
+// A locked file makes each attempt wait, so after a failure it is left alone for a while.
+constexpr std::chrono::seconds retry_after{60};
+
+}  // namespace
+
+Store::Store(const Options& options)
+    : misses_{options.misses, true}, report_locks_(options.report_locks), warn_(options.warn) {
+  files_.push_back({{}, true});
+  files_.push_back({options.path, true});
+  for (const auto& path : options.shipped) files_.push_back({path, false});
+}
+
+std::mutex& Store::mutex() {
+  static constinit std::mutex mutex;
+  return mutex;
+}
+
+void Store::warn_once(File& file, const std::string& message) {
+  if (!std::exchange(file.warned, true)) warn_(message);
+}
+
+bool Store::attempt(File& file, bool writing, const std::function<void(Database&)>& action) {
+  const Time now = std::chrono::steady_clock::now();
+  if (now < file.next_read || (writing && now < file.next_write)) return false;
+  if (file.path.empty() && !file.database && !writing) return false;
+  try {
+    if (!file.database) file.database.emplace(file.path, file.writable);
+    action(*file.database);
+    return true;
+  } catch (const Failure& failure) {
+    const std::string message = fmt::format("cannot {} the cache {}: {}", writing ? "write to" : "use",
+                                            file.path.string(), failure.what());
+    if (failure.locked() && report_locks_) throw Failure(message, true);
+    (writing ? file.next_write : file.next_read) = now + retry_after;
+    warn_once(file, message + "; going on without it");
+    return false;
+  }
+}
+
+void Store::write(const std::function<void(Database&)>& action) {
+  const std::scoped_lock lock(mutex());
+  if (!attempt(own(), true, action)) attempt(memory(), true, action);
+}
+
+template <class Record>
+std::vector<Record> Store::gather(std::vector<Record> (Database::*query)(const Key&) const,
+                                  const Key& key) {
+  const std::scoped_lock lock(mutex());
+  std::vector<Record> records;
+  for (File& file : files_) {
+    attempt(file, false, [&](const Database& database) {
+      for (Record& record : (database.*query)(key)) records.push_back(std::move(record));
+    });
+  }
+  return records;
+}
+
+std::vector<Entry> Store::winners_of_problem(const Key& key) {
+  return gather(&Database::winners_of_problem, key);
+}
+
+std::vector<Entry> Store::neighbours(const Key& key) { return gather(&Database::neighbours, key); }
+
+std::vector<Trial> Store::trials(const Key& key) { return gather(&Database::trials, key); }
+
+std::optional<Function> Store::function(const std::string& id) {
+  const std::scoped_lock lock(mutex());
+  for (File& file : files_) {
+    std::optional<Function> found;
+    attempt(file, false, [&](const Database& database) { found = database.function(id); });
+    if (found && found->binary) return found;
+    if (found) {
+      warn_once(file, fmt::format("a binary in the cache {} is damaged, and is not used",
+                                  file.path.string()));
+    }
+  }
+  return std::nullopt;
+}
+
+void Store::save(const Key& key, std::span<const Trial> trials,
+                 const std::optional<Winner>& winner) {
+  write([&](Database& database) { database.save(key, trials, winner); });
+}
+
+void Store::save(std::span<const Function> functions) {
+  write([&](Database& database) { database.save(functions); });
+}
+
+void Store::note_miss(const Key& key) {
+  const std::scoped_lock lock(mutex());
+  attempt(misses_.path.empty() ? own() : misses_, true,
+          [&](Database& database) { database.note_miss(key); });
+}
+
+bool Store::is_persistent() {
+  const std::scoped_lock lock(mutex());
+  return !own().path.empty() && attempt(own(), true, [](Database&) {});
+}
+
+}  // namespace tiletune::cache

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cache/database.h"
+
+namespace tiletune::cache {
+
+/// The user's cache and the shipped ones beneath it, as one store that does not fail. A file that
+/// cannot be used costs one warning, and what could not be written to it is kept in memory.
+/// Safe from any number of threads. The queries are those of `Database`, over every file in order.
+class Store {
+ public:
+  struct Options {
+    std::filesystem::path path{};
+    std::vector<std::filesystem::path> shipped{};
+    std::filesystem::path misses{};
+    /// Throw `Failure` when a file stays locked, so that a lock is not mistaken for a miss.
+    bool report_locks = false;
+    std::function<void(const std::string&)> warn{};
+  };
+
+  explicit Store(const Options& options);
+
+  std::vector<Entry> winners_of_problem(const Key& key);
+  std::vector<Entry> neighbours(const Key& key);
+  std::vector<Trial> trials(const Key& key);
+  std::optional<Function> function(const std::string& id);
+
+  void save(const Key& key, std::span<const Trial> trials, const std::optional<Winner>& winner);
+  void save(std::span<const Function> functions);
+  void note_miss(const Key& key);
+
+  /// Whether the user's cache is open and, as far as is known, takes writes.
+  bool is_persistent();
+
+  /// Held during every use of SQLite. A fork must hold it too: SQLite tracks the locks of each file
+  /// for the whole process, and a child would inherit that record without the locks.
+  static std::mutex& mutex();
+
+ private:
+  using Time = std::chrono::steady_clock::time_point;
+
+  struct File {
+    std::filesystem::path path{};
+    bool writable = false;
+    std::optional<Database> database{};
+    Time next_read{};
+    Time next_write{};
+    bool warned = false;
+  };
+
+  /// Returns whether `action` ran and succeeded.
+  bool attempt(File& file, bool writing, const std::function<void(Database&)>& action);
+  void write(const std::function<void(Database&)>& action);
+  void warn_once(File& file, const std::string& message);
+
+  template <class Record>
+  std::vector<Record> gather(std::vector<Record> (Database::*query)(const Key&) const, const Key& key);
+
+  File& memory() { return files_[0]; }
+  File& own() { return files_[1]; }
+
+  std::vector<File> files_;
+  File misses_;
+  bool report_locks_;
+  std::function<void(const std::string&)> warn_;
+};
+
+}  // namespace tiletune::cache

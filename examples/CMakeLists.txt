@@ -1,0 +1,4 @@
+foreach(example own_kernel softmax_demo)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE tiletune::tiletune)
+endforeach()

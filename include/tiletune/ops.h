@@ -1,0 +1,15 @@
+// The operators. Each computes what its PyTorch namesake does, into an output that the caller
+// gives. docs/operators.md lists the forms that each takes.
+#pragma once
+
+#include "tiletune/stream.h"
+#include "tiletune/tensor.h"
+
+namespace tiletune {
+
+void add(const TensorView& input, const TensorView& other, const TensorView& output,
+         Stream stream = {});
+
+void softmax(const TensorView& input, int dim, const TensorView& output, Stream stream = {});
+
+}  // namespace tiletune

@@ -1,0 +1,65 @@
+// Settings and counters of the whole process. docs/tuning.md lists the environment variables that
+// give the settings their first values.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+namespace tiletune {
+
+enum class Mode : std::uint8_t {
+  /// Tune what has no stored winner.
+  tune,
+  /// Never time anything: use a stored or borrowed winner or the default plan, and note the miss.
+  cached,
+  /// Never compile or time: a call with no stored or borrowed winner is an error.
+  strict,
+  /// Always the default plan, so that the bits repeat from run to run.
+  default_plan,
+};
+
+enum class Backend : std::uint8_t { cuda, emulator };
+
+enum class LogLevel : std::uint8_t { off, warnings, info, trials };
+
+struct Settings {
+  /// If empty, winners are kept only until the process ends.
+  std::filesystem::path cache{};
+  /// Read-only caches, searched in order beneath `cache`.
+  std::vector<std::filesystem::path> shipped_caches{};
+  /// Where `Mode::cached` notes its misses, if not in `cache`.
+  std::filesystem::path misses{};
+  Mode mode = Mode::tune;
+  Backend device = Backend::cuda;
+  LogLevel log = LogLevel::warnings;
+  /// Wait for each call, so that an error on the device is thrown by the call that caused it.
+  bool sync = false;
+  /// Roughly the longest that tuning one problem takes.
+  double budget_seconds = 5;
+  /// The most candidates tried for one problem. 0 means no limit on a GPU, and 4 on the emulator.
+  int max_candidates = 0;
+  /// Run trials in a worker process. Without one, a candidate that faults takes the caller with it.
+  bool worker = true;
+};
+
+/// The settings in force.
+Settings settings();
+
+/// Replaces the settings, and forgets the plans that were chosen under the old ones.
+void configure(const Settings& settings);
+
+struct Stats {
+  std::int64_t compiled = 0;  ///< Candidates.
+  std::int64_t timed = 0;     ///< Candidates.
+  std::int64_t tuned = 0;     ///< Problems.
+  std::int64_t reused = 0;    ///< Problems answered from a cache.
+};
+
+/// Totals since the process started.
+Stats stats();
+
+/// Waits for all the work on the current device, and throws if any of it failed.
+void synchronize();
+
+}  // namespace tiletune

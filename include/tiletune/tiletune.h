@@ -1,0 +1,7 @@
+// The whole public API.
+#pragma once
+
+#include "tiletune/kernel.h"
+#include "tiletune/ops.h"
+#include "tiletune/runtime.h"
+#include "tiletune/tensor.h"

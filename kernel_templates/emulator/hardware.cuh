@@ -1,0 +1,41 @@
+// The emulator's version of tile/hardware.cuh.
+#pragma once
+
+#include "cuda.cuh"
+#include "rounding.cuh"
+
+namespace tiletune::hardware {
+
+using software::round_to_bfloat16;
+using software::round_to_float16;
+using software::widen_float16;
+
+inline unsigned round_pair_to_float16(float low, float high) {
+  return round_to_float16(low) | unsigned{round_to_float16(high)} << 16;
+}
+
+inline unsigned round_pair_to_bfloat16(float low, float high) {
+  return round_to_bfloat16(low) | unsigned{round_to_bfloat16(high)} << 16;
+}
+
+inline float approximate_exp2(float x) { return exp2f(x); }
+inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
+inline float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
+
+template <class Word, class T>
+Word* aligned(T* address) {
+  if (reinterpret_cast<unsigned long>(address) % alignof(Word) != 0) {
+    emulator::block->fail("a vector access is misaligned");
+  }
+  return reinterpret_cast<Word*>(address);
+}
+
+template <int Bytes, class Tag>
+void* static_shared() {
+  static char tag;
+  return emulator::block->static_shared(&tag, Bytes);
+}
+
+inline void* dynamic_shared() { return emulator::block->dynamic_shared; }
+
+}  // namespace tiletune::hardware

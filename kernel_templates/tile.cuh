@@ -1,0 +1,7 @@
+// The tile library. docs/tile-library.md describes it.
+#pragma once
+
+#include "tile/arithmetic.cuh"
+#include "tile/math.cuh"
+#include "tile/memory.cuh"
+#include "tile/reduce.cuh"

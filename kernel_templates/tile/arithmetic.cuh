@@ -1,0 +1,115 @@
+// Elementwise operations on fragments. All of them are `map`, which broadcasts.
+#pragma once
+
+#include "tile.cuh"
+
+namespace tiletune {
+
+namespace detail {
+
+/// Treats a scalar as a fragment that varies along no axis and fits any tile.
+template <class T>
+struct Operand {
+  using Spread = void;
+  static constexpr int axes = no_axes;
+  __forceinline__ static const T& at(const T& scalar, int, int) { return scalar; }
+};
+
+template <class T, class SpreadType, int Varying>
+struct Operand<Fragment<T, SpreadType, Varying>> {
+  using Spread = SpreadType;
+  static constexpr int axes = Varying;
+  __forceinline__ static const T& at(const Fragment<T, Spread, axes>& fragment, int i, int j) {
+    return fragment(i, j);
+  }
+};
+
+template <class... Operands>
+struct CommonSpread {
+  using Type = void;
+};
+
+template <class First, class... Rest>
+struct CommonSpread<First, Rest...> {
+  using Own = typename Operand<First>::Spread;
+  using Others = typename CommonSpread<Rest...>::Type;
+  static_assert(is_same<Own, void> || is_same<Others, void> || is_same<Own, Others>,
+                "these values come from tiles of different shapes; to broadcast a vector, load it "
+                "with tile.rows() or tile.cols()");
+  using Type = Conditional<is_same<Own, void>, Others, Own>;
+};
+
+}  // namespace detail
+
+template <class... Operands>
+concept AnyFragment = (!is_same<typename detail::Operand<Operands>::Spread, void> || ...);
+
+/// Applies `function` at each position. Scalars, rows and columns are broadcast.
+template <class Function, class... Operands>
+__forceinline__ auto map(Function function, const Operands&... operands) {
+  if constexpr (AnyFragment<Operands...>) {
+    using Spread = typename detail::CommonSpread<Operands...>::Type;
+    constexpr int axes = (detail::Operand<Operands>::axes | ...);
+    const auto element = [&](int i, int j) {
+      return function(detail::Operand<Operands>::at(operands, i, j)...);
+    };
+    return Fragment<decltype(element(0, 0)), Spread, axes>::generate(element);
+  } else {
+    return function(operands...);
+  }
+}
+
+template <class To>
+__forceinline__ auto cast(const auto& values) {
+  return map([](auto x) { return static_cast<To>(x); }, values);
+}
+
+/// `yes` where `condition` holds and `no` elsewhere. The other value may be anything, even NaN.
+__forceinline__ auto select(const auto& condition, const auto& yes, const auto& no) {
+  return map([](bool c, auto a, auto b) { return c ? a : b; }, condition, yes, no);
+}
+
+#define TILETUNE_UNARY(op)                                 \
+  __forceinline__ auto operator op(const AnyFragment auto& a) { \
+    return map([](auto x) { return op x; }, a);            \
+  }
+#define TILETUNE_BINARY(op)                                   \
+  template <class A, class B>                                 \
+    requires AnyFragment<A, B>                                \
+  __forceinline__ auto operator op(const A& a, const B& b) {  \
+    return map([](auto x, auto y) { return x op y; }, a, b);  \
+  }
+#define TILETUNE_ARITHMETIC(op)                                           \
+  TILETUNE_BINARY(op)                                                     \
+  template <AnyFragment A>                                                \
+  __forceinline__ A& operator op##=(A& a, const auto& b) {                \
+    return a = cast<typename A::Element>(a op b);                         \
+  }
+
+TILETUNE_UNARY(-)
+TILETUNE_UNARY(!)
+TILETUNE_UNARY(~)
+TILETUNE_ARITHMETIC(+)
+TILETUNE_ARITHMETIC(-)
+TILETUNE_ARITHMETIC(*)
+TILETUNE_ARITHMETIC(/)
+TILETUNE_ARITHMETIC(%)
+TILETUNE_ARITHMETIC(&)
+TILETUNE_ARITHMETIC(|)
+TILETUNE_ARITHMETIC(^)
+TILETUNE_ARITHMETIC(<<)
+TILETUNE_ARITHMETIC(>>)
+TILETUNE_BINARY(<)
+TILETUNE_BINARY(<=)
+TILETUNE_BINARY(>)
+TILETUNE_BINARY(>=)
+TILETUNE_BINARY(==)
+TILETUNE_BINARY(!=)
+TILETUNE_BINARY(&&)
+TILETUNE_BINARY(||)
+
+#undef TILETUNE_UNARY
+#undef TILETUNE_BINARY
+#undef TILETUNE_ARITHMETIC
+
+}  // namespace tiletune

@@ -1,0 +1,102 @@
+// The primitives that have one version for the GPU and one for the emulator. All inline PTX is
+// here; emulator/hardware.cuh has the same functions in plain C++.
+#pragma once
+
+#include "traits.cuh"
+
+#ifdef TILETUNE_EMULATOR
+#include "../emulator/hardware.cuh"
+#else
+
+namespace tiletune::hardware {
+
+__forceinline__ float widen_float16(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+__forceinline__ unsigned short round_to_float16(float value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+__forceinline__ unsigned short round_to_bfloat16(float value) {
+#if __CUDA_ARCH__ >= 800
+  unsigned short bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+#else
+  const unsigned bits = __float_as_uint(value);
+  return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+
+// Conversions run at a fraction of the arithmetic rate, so stores round two values at once.
+__forceinline__ unsigned round_pair_to_float16(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  unsigned bits;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+#else
+  return round_to_float16(low) | unsigned{round_to_float16(high)} << 16;
+#endif
+}
+
+__forceinline__ unsigned round_pair_to_bfloat16(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  unsigned bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+#else
+  return round_to_bfloat16(low) | unsigned{round_to_bfloat16(high)} << 16;
+#endif
+}
+
+__forceinline__ float approximate_exp2(float x) {
+  float y;
+  asm("ex2.approx.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+__forceinline__ float max_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  float result;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+#else
+  return a > b || a != a ? a : b;
+#endif
+}
+
+__forceinline__ float min_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  float result;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+#else
+  return a < b || a != a ? a : b;
+#endif
+}
+
+/// `address` as a pointer to `Word`. The emulator stops here if it is not aligned for one.
+template <class Word, class T>
+__forceinline__ Word* aligned(T* address) {
+  return reinterpret_cast<Word*>(address);
+}
+
+template <int Bytes, class Tag>
+__forceinline__ void* static_shared() {
+  __shared__ __align__(16) unsigned char bytes[Bytes];
+  return bytes;
+}
+
+__forceinline__ void* dynamic_shared() {
+  extern __shared__ __align__(16) unsigned char tiletune_dynamic_shared[];
+  return tiletune_dynamic_shared;
+}
+
+}  // namespace tiletune::hardware
+
+#endif

@@ -1,0 +1,61 @@
+// float16, bfloat16 and the limits of each element type.
+#pragma once
+
+#include "hardware.cuh"
+
+namespace tiletune {
+
+/// The 16-bit floats only store: arithmetic widens them to float, and narrowing is explicit.
+struct float16 {
+  unsigned short bits;
+
+  float16() = default;
+  __forceinline__ explicit float16(float value) : bits(hardware::round_to_float16(value)) {}
+  __forceinline__ operator float() const { return hardware::widen_float16(bits); }
+};
+
+struct bfloat16 {
+  unsigned short bits;
+
+  bfloat16() = default;
+  __forceinline__ explicit bfloat16(float value) : bits(hardware::round_to_bfloat16(value)) {}
+  __forceinline__ operator float() const { return bit_cast<float>(unsigned{bits} << 16); }
+};
+
+template <class T>
+inline constexpr bool is_16_bit_float = is_same<T, float16> || is_same<T, bfloat16>;
+
+template <class T>
+inline constexpr bool is_float = is_16_bit_float<T> || is_same<T, float> || is_same<T, double>;
+
+/// The type in which arithmetic on `T` is done.
+template <class T>
+using Compute = Conditional<is_16_bit_float<Unqualified<T>>, float, Unqualified<T>>;
+
+inline constexpr float infinity = __builtin_huge_valf();
+
+/// The value that no other `T` exceeds.
+template <class T>
+constexpr T highest() {
+  if constexpr (is_float<T>) {
+    return static_cast<T>(infinity);
+  } else if constexpr (static_cast<T>(-1) > T{}) {
+    return static_cast<T>(-1);
+  } else {
+    return static_cast<T>(~uint64{} >> (65 - 8 * sizeof(T)));
+  }
+}
+
+/// The value that no other `T` is below.
+template <class T>
+constexpr T lowest() {
+  if constexpr (is_float<T>) {
+    return static_cast<T>(-infinity);
+  } else if constexpr (static_cast<T>(-1) > T{}) {
+    return T{};
+  } else {
+    return static_cast<T>(-highest<T>() - 1);
+  }
+}
+
+}  // namespace tiletune

@@ -1,0 +1,151 @@
+// Tiles: which part of a tensor a block works on, and which elements each thread holds.
+#pragma once
+
+#include "block.cuh"
+#include "numbers.cuh"
+
+namespace tiletune {
+
+/// How a Rows x Cols tile is dealt to a block. The threads form a `down` x `across` grid that is
+/// repeated until it covers the tile, and each holds `vec` adjacent columns at a time.
+template <int Threads, int Vec, int Rank, int Rows, int Cols>
+struct Spread {
+  static_assert(Threads >= warp_size && Threads == bit_ceil(Threads),
+                "a tile needs `threads` to be a power of two, 32 or more");
+  static_assert(Vec == bit_ceil(Vec), "a tile needs `vec` to be a power of two");
+
+  static constexpr int threads = Threads;
+  static constexpr int rank = Rank;
+  static constexpr int rows = Rows;
+  static constexpr int cols = Cols;
+  static constexpr int vec = smaller(Vec, Cols & -Cols);
+
+  // At least a warp lies along a row, so that its accesses coalesce. Beyond that, a row gets as
+  // few threads as possible, so that reducing it crosses few warps.
+  static constexpr int across =
+      smaller(bit_ceil(Cols / vec), larger(Threads / bit_ceil(Rows), warp_size));
+  static constexpr int down = Threads / across;
+
+  static constexpr int rows_per_thread = ceil_div(Rows, down);
+  static constexpr int cols_per_thread = ceil_div(Cols / vec, across) * vec;
+
+  /// Where in the tile this thread's element (i, j) lies.
+  __forceinline__ static int row(int i) {
+    return (down == 1 ? 0 : static_cast<int>(threadIdx.x / across)) + i * down;
+  }
+  __forceinline__ static int col(int j) {
+    return (static_cast<int>(threadIdx.x % across) + j / vec * across) * vec + j % vec;
+  }
+
+  /// False where the grid of threads overhangs the tile.
+  __forceinline__ static bool has_row(int i) { return (i + 1) * down <= Rows || row(i) < Rows; }
+  __forceinline__ static bool has_col(int j) {
+    return (j / vec + 1) * across * vec <= Cols || col(j) < Cols;
+  }
+};
+
+/// The axes along which something varies. Along the others it is broadcast.
+enum Axes : int { no_axes = 0, row_axis = 1, col_axis = 2, both_axes = 3 };
+
+/// The axis that a number names: a 1-D tile is a single row.
+template <class Spread, int Axis>
+  requires(Axis >= 0 && Axis < Spread::rank)
+inline constexpr Axes axis_of = Axis == Spread::rank - 1 ? col_axis : row_axis;
+
+/// This thread's share of a tile of values, in registers.
+template <class T, class SpreadType, int Varying>
+struct Fragment {
+  using Element = T;
+  using Spread = SpreadType;
+  static constexpr int axes = Varying;
+  static constexpr int rows = (axes & row_axis) != 0 ? Spread::rows_per_thread : 1;
+  static constexpr int cols = (axes & col_axis) != 0 ? Spread::cols_per_thread : 1;
+
+  T values[rows * cols];
+
+  __forceinline__ T& operator()(int i, int j) { return values[i % rows * cols + j % cols]; }
+  __forceinline__ const T& operator()(int i, int j) const {
+    return values[i % rows * cols + j % cols];
+  }
+
+  /// The fragment whose element (i, j) is `element(i, j)`.
+  template <class Function>
+  __forceinline__ static Fragment generate(Function element) {
+    Fragment result;
+#pragma unroll
+    for (int k = 0; k < rows * cols; ++k) result.values[k] = element(k / cols, k % cols);
+    return result;
+  }
+};
+
+/// A rectangle of coordinates, or one of its edges.
+template <class SpreadType, int Varying>
+struct Region {
+  using Spread = SpreadType;
+  static constexpr int axes = Varying;
+
+  int64 first_row;
+  int64 first_col;
+
+  /// The tile at these coordinates, counted in tiles.
+  __forceinline__ static Region at(int64 index)
+    requires(Spread::rank == 1)
+  {
+    return {0, index * Spread::cols};
+  }
+  __forceinline__ static Region at(int64 row_index, int64 col_index)
+    requires(Spread::rank == 2)
+  {
+    return {row_index * Spread::rows, col_index * Spread::cols};
+  }
+
+  /// The tile's rows or columns alone, to address a vector with one element for each.
+  __forceinline__ Region<Spread, row_axis> rows() const { return {first_row, 0}; }
+  __forceinline__ Region<Spread, col_axis> cols() const { return {0, first_col}; }
+};
+
+namespace detail {
+
+template <class Config>
+constexpr int vec_of() {
+  if constexpr (requires { Config::vec; }) {
+    return Config::vec;
+  } else {
+    return 1;
+  }
+}
+
+template <class Config, int... Extents>
+struct TileOf;
+template <class Config, int Size>
+struct TileOf<Config, Size> {
+  using Type = Region<Spread<Config::threads, vec_of<Config>(), 1, 1, Size>, col_axis>;
+};
+template <class Config, int Rows, int Cols>
+struct TileOf<Config, Rows, Cols> {
+  using Type = Region<Spread<Config::threads, vec_of<Config>(), 2, Rows, Cols>, both_axes>;
+};
+
+}  // namespace detail
+
+/// A 1-D or 2-D tile over `Config::threads` threads, in vectors of `Config::vec` elements.
+template <class Config, int... Extents>
+using Tile = typename detail::TileOf<Config, Extents...>::Type;
+
+/// `value` at every position of a tile.
+template <class Spread, int Varying, class T>
+__forceinline__ auto full(Region<Spread, Varying>, T value) {
+  return Fragment<T, Spread, Varying>::generate([=](int, int) { return value; });
+}
+
+/// Each position's coordinate in the tensor along `Axis`.
+template <int Axis, class T = int64, class Spread, int Varying>
+__forceinline__ auto coordinates(Region<Spread, Varying> tile) {
+  constexpr Axes axis = axis_of<Spread, Axis>;
+  return Fragment<T, Spread, axis>::generate([=](int i, int j) {
+    return static_cast<T>(axis == row_axis ? tile.first_row + Spread::row(i)
+                                           : tile.first_col + Spread::col(j));
+  });
+}
+
+}  // namespace tiletune

@@ -1,0 +1,62 @@
+// The little of <type_traits> and <bit> that device code needs. One libcu++ header would cost more
+// compile time than a whole kernel.
+#pragma once
+
+namespace tiletune {
+
+using int64 = long long;
+using uint64 = unsigned long long;
+
+template <class A, class B>
+inline constexpr bool is_same = false;
+template <class A>
+inline constexpr bool is_same<A, A> = true;
+
+namespace detail {
+
+template <bool, class Yes, class No>
+struct Choose {
+  using Type = Yes;
+};
+template <class Yes, class No>
+struct Choose<false, Yes, No> {
+  using Type = No;
+};
+
+template <class T>
+struct Unqualified {
+  using Type = T;
+};
+template <class T>
+struct Unqualified<const T> : Unqualified<T> {};
+template <class T>
+struct Unqualified<volatile T> : Unqualified<T> {};
+
+}  // namespace detail
+
+template <bool Condition, class Yes, class No>
+using Conditional = typename detail::Choose<Condition, Yes, No>::Type;
+
+template <class T>
+using Unqualified = typename detail::Unqualified<T>::Type;
+
+template <class To, class From>
+__forceinline__ To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof(To));
+  return to;
+}
+
+template <class A, class B>
+constexpr auto ceil_div(A dividend, B divisor) {
+  return (dividend + divisor - 1) / divisor;
+}
+
+constexpr int smaller(int a, int b) { return a < b ? a : b; }
+constexpr int larger(int a, int b) { return a < b ? b : a; }
+
+/// The least power of two that is at least `n`.
+constexpr int bit_ceil(int n) { return n <= 1 ? 1 : 2 * bit_ceil(ceil_div(n, 2)); }
+
+}  // namespace tiletune

@@ -1,0 +1,66 @@
+// Spells out a kernel's parameter types as text inside its binary, where the tuner finds them and
+// checks the call's arguments against them. tuner/signature.h reads this format.
+#pragma once
+
+#include "../tile/view.cuh"
+
+struct __half;         // NOLINT(bugprone-reserved-identifier): CUDA's name
+struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier): CUDA's name
+
+namespace tiletune::entry {
+
+template <class T, class... Choices>
+inline constexpr bool is_any = (is_same<T, Choices> || ...);
+
+struct Code {
+  char form;    // (s)calar, (p)ointer or (v)iew
+  char family;  // (f)loat, (b)float, (i)nteger, (u)nsigned, (l)ogical, or ? for any other type
+  char bytes;
+  char rank;
+};
+
+template <class T>
+constexpr Code code_of(char form, int rank) {
+  const auto code = [=](char family, int bytes) {
+    return Code{form, family, static_cast<char>('0' + bytes), static_cast<char>('0' + rank)};
+  };
+  if constexpr (is_any<T, float16, __half>) return code('f', 2);
+  else if constexpr (is_any<T, bfloat16, __nv_bfloat16>) return code('b', 2);
+  else if constexpr (is_any<T, float, double>) return code('f', sizeof(T));
+  else if constexpr (is_same<T, bool>) return code('l', 1);
+  else if constexpr (is_any<T, char, signed char, short, int, long, long long> || __is_enum(T)) return code('i', sizeof(T));
+  else if constexpr (is_any<T, unsigned char, unsigned short, unsigned, unsigned long, uint64>) return code('u', sizeof(T));
+  else return code('?', 0);
+}
+
+template <class T>
+inline constexpr Code parameter = code_of<T>('s', 0);
+template <class T>
+inline constexpr Code parameter<T*> = code_of<Unqualified<T>>('p', 0);
+template <class T, int Rank, class Known>
+inline constexpr Code parameter<View<T, Rank, Known>> = code_of<Unqualified<T>>('v', Rank);
+
+template <int LabelSize, int Count>
+struct Signature {
+  char label[LabelSize];
+  Code codes[Count + 1];  // The last is zeros, which ends the text.
+};
+
+/// Only declared: it tells whether an expression names exactly one kernel.
+template <class... Parameters>
+void accept(void (*)(Parameters...));
+
+template <class Pointer>
+struct Describe;
+
+template <class... Parameters>
+struct Describe<void (*)(Parameters...)> {
+  template <int Size>
+  static constexpr auto with_label(const char (&label)[Size]) {
+    Signature<Size - 1, sizeof...(Parameters)> signature{{}, {parameter<Parameters>...}};
+    for (int i = 0; i < Size - 1; ++i) signature.label[i] = label[i];
+    return signature;
+  }
+};
+
+}  // namespace tiletune::entry

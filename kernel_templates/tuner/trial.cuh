@@ -1,0 +1,107 @@
+// The kernels that prepare and check a trial. The element type is a run-time argument, so that one
+// small binary serves every problem.
+#pragma once
+
+#include "../tile/reduce.cuh"
+#include "trial_abi.cuh"
+
+namespace tiletune::trial {
+
+__forceinline__ int64 first_index() { return int64{program_id()} * blockDim.x + thread_id(); }
+__forceinline__ int64 index_step() { return int64{program_count()} * blockDim.x; }
+
+/// Calls `function(T{})` with the float type that `element` names.
+__forceinline__ void with_float(Element element, auto function) {
+  if (element == Element::float16) function(float16{});
+  if (element == Element::bfloat16) function(bfloat16{});
+  if (element == Element::float32) function(float{});
+  if (element == Element::float64) function(double{});
+}
+
+__forceinline__ double read_float(const void* data, int64 i, Element element) {
+  double value = 0;
+  with_float(element, [&]<class T>(T) { value = Compute<T>(static_cast<const T*>(data)[i]); });
+  return value;
+}
+
+__forceinline__ int bytes_of(Element element) {
+  return 1 << (0x32113210 >> 4 * static_cast<int>(element) & 3);
+}
+
+__forceinline__ uint64 read_bits(const void* data, int64 i, int bytes) {
+  return bytes == 1   ? static_cast<const unsigned char*>(data)[i]
+         : bytes == 2 ? static_cast<const unsigned short*>(data)[i]
+         : bytes == 4 ? static_cast<const unsigned*>(data)[i]
+                      : static_cast<const uint64*>(data)[i];
+}
+
+template <class T>
+__forceinline__ void accumulate(T* total, T value) {
+  value = warp_reduce(value, Plus{});
+  if (lane_id() == 0 && value != 0) atomicAdd(total, value);
+}
+
+/// Multiples of 1/128 in [-1, 1). Every float type holds them exactly and sums them exactly in any
+/// order, so a difference on this data is a fault and not rounding.
+extern "C" __global__ void generate(void* data, int64 count, Element element, unsigned seed) {
+#pragma unroll 1
+  for (int64 i = first_index(); i < count; i += index_step()) {
+    unsigned hash = (static_cast<unsigned>(i) + seed * 0x632be5ab) * 0x9e3779b1;
+    hash = (hash ^ hash >> 15) * 0x85ebca6b;
+    hash = (hash ^ hash >> 13) * 0xc2b2ae35;
+    const float value = static_cast<float>(hash >> 24) / 128 - 1;
+    with_float(element, [&]<class T>(T) { static_cast<T*>(data)[i] = static_cast<T>(value); });
+  }
+}
+
+extern "C" __global__ void measure(const void* data, int64 count, Element element, Magnitude* total) {
+  Magnitude own{};
+#pragma unroll 1
+  for (int64 i = first_index(); i < count; i += index_step()) {
+    if (const double size = fabs(read_float(data, i, element)); size < infinity) {
+      own.sum += size;
+      own.count += 1;
+    }
+  }
+  accumulate(&total->sum, own.sum);
+  accumulate(&total->count, own.count);
+}
+
+__forceinline__ bool is_close(const Comparison& c, int64 i) {
+  if (c.element < Element::float16) return false;
+  const double got = read_float(c.got, i, c.element);
+  const double expected = read_float(c.expected, i, c.element);
+  if (!(fabs(expected) < infinity)) return got == expected || (got != got && expected != expected);
+  return fabs(got - expected) <= c.relative * fabs(expected) + c.absolute;
+}
+
+extern "C" __global__ void compare(Comparison c, Findings* total) {
+  const int bytes = bytes_of(c.element);
+  Findings own{};
+#pragma unroll 1
+  for (int64 i = first_index(); i < c.count; i += index_step()) {
+    const uint64 got = read_bits(c.got, i, bytes);
+    const uint64 expected = read_bits(c.expected, i, bytes);
+    if (got == expected) continue;
+    if (got == c.poison) {
+      ++own.skipped;
+    } else if (expected == c.poison) {
+      ++own.stray;
+    } else if (!is_close(c, i)) {
+      ++own.wrong;
+    }
+  }
+  accumulate(&total->wrong, own.wrong);
+  accumulate(&total->skipped, own.skipped);
+  accumulate(&total->stray, own.stray);
+}
+
+/// Empties L2 by reading zeros. Writing would leave dirty lines for the timed kernel to flush.
+extern "C" __global__ void evict_l2(uint64* zeros, int64 count) {
+  uint64 any = 0;
+#pragma unroll 4
+  for (int64 i = first_index(); i < count; i += index_step()) any |= zeros[i];
+  if (any != 0) *zeros = 0;  // Never true, but the compiler must keep the loads.
+}
+
+}  // namespace tiletune::trial

@@ -1,0 +1,33 @@
+// What the kernels that check a trial share with the host code that launches them.
+#pragma once
+
+namespace tiletune::trial {
+
+enum class Element : int { bits8, bits16, bits32, bits64, float16, bfloat16, float32, float64 };
+
+struct Comparison {
+  const void* got;
+  const void* expected;
+  long long count;
+  Element element;
+  /// A float may be off by `relative` times its own size, plus `absolute`.
+  double relative;
+  double absolute;
+  /// What an element holds until a kernel writes it.
+  unsigned long long poison;
+};
+
+/// Counts of elements.
+struct Findings {
+  unsigned long long wrong;
+  unsigned long long skipped;  ///< The reference wrote them and the candidate did not.
+  unsigned long long stray;    ///< The candidate wrote them and the reference did not.
+};
+
+/// Over the finite elements.
+struct Magnitude {
+  double sum;
+  double count;
+};
+
+}  // namespace tiletune::trial

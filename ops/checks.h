@@ -1,0 +1,36 @@
+// Checks that the operators share. Each throws an error that names the operator and the argument.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string_view>
+
+#include "tiletune/tensor.h"
+
+namespace tiletune::ops {
+
+class Checks {
+ public:
+  explicit constexpr Checks(std::string_view op) : op_(op) {}
+
+  template <class... Values>
+  [[noreturn]] void fail(fmt::format_string<Values...> format, Values&&... values) const {
+    throw Error(fmt::format("{}: {}", op_, fmt::format(format, std::forward<Values>(values)...)));
+  }
+
+  /// float16, bfloat16 or float32.
+  void is_single_or_half(std::string_view name, const TensorView& tensor) const;
+  void is_contiguous(std::string_view name, const TensorView& tensor) const;
+  /// In type and in sizes.
+  void matches_input(std::string_view name, const TensorView& tensor, const TensorView& input) const;
+  /// Of contiguous tensors.
+  void is_apart_or_same(const TensorView& output, std::string_view name, const TensorView& input) const;
+
+  /// Returns it counted from the front. A 0-dim tensor has one dimension here, as in PyTorch.
+  int dimension(int dim, const TensorView& tensor) const;
+
+ private:
+  std::string_view op_;
+};
+
+}  // namespace tiletune::ops

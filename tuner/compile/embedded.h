@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+namespace tiletune::detail {
+
+struct EmbeddedFile {
+  std::string_view name;
+  std::string_view text;
+};
+
+/// Everything in kernel_templates/, named as it is included: "tiletune/tile/view.cuh".
+std::span<const EmbeddedFile> embedded_files();
+
+/// The stand-ins for standard headers.
+inline constexpr std::string_view standard_directory = "tiletune/standard/";
+
+}  // namespace tiletune::detail

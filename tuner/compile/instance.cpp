@@ -1,0 +1,129 @@
+#include "tuner/compile/instance.h"
+
+#include <fmt/format.h>
+
+#include <array>
+
+#include "cache/hash.h"
+#include "tuner/compile/signature.h"
+#include "tuner/layout.h"
+
+namespace tiletune::detail {
+namespace {
+
+// Part of every instance's identity. Raise it when the generated code changes its meaning.
+constexpr int generator_version = 1;
+
+std::string view_type(const Argument& argument) {
+  static constexpr std::array types{"bool",  "unsigned char", "signed char",        "unsigned short",
+                                    "short", "unsigned",      "int",                "unsigned long long",
+                                    "long long", "tiletune::float16", "tiletune::bfloat16", "float", "double"};
+  const Layout layout(argument.tensor);
+  return fmt::format("tiletune::View<{}{}, {}, tiletune::Layout<{}, {}, {}, {}, {}>>",
+                     argument.is_written() ? "" : "const ",
+                     types.at(static_cast<std::size_t>(argument.tensor.dtype())),
+                     std::max(argument.tensor.rank(), 1), layout.alignment, layout.unit_dim,
+                     layout.multiple, layout.broadcast_dims, layout.has_32_bit_index ? "int" : "long long");
+}
+
+// NVRTC only warns when a source redefines a macro. So each parameter is defined through a second
+// macro, and afterwards we change that one and see whether the parameter follows.
+std::string define_macros(const Config& config) {
+  std::string text;
+  for (const auto& [name, value] : config) {
+    text += fmt::format("#define tiletune_value_{0} {1}\n#define {0} tiletune_value_{0}\n", name, value);
+  }
+  return text;
+}
+
+std::string check_and_undefine_macros(const Config& config) {
+  std::string text;
+  for (const auto& [name, value] : config) {
+    text += fmt::format(R"(#undef tiletune_value_{0}
+#define tiletune_value_{0} 987654321
+#if {0} != 987654321
+#error "the source redefines the parameter {0}; remove its #define, or put #ifndef {0} around it"
+#endif
+#undef {0}
+)", name);
+  }
+  return text;
+}
+
+std::string define_config(const Config& config) {
+  std::string text = "struct Config {\n";
+  for (const auto& [name, value] : config) {
+    text += fmt::format("  static constexpr auto {} = {};\n", name, value);
+  }
+  return text + "};\n";
+}
+
+/// Defines `tiletune_entry()`, the kernel's address.
+std::string define_entry(const Instance& instance) {
+  const std::string config = instance.source->macros ? "" : define_config(instance.config);
+  if (instance.source->macros || instance.entry.find('<') != std::string::npos) {
+    return fmt::format("{}constexpr auto tiletune_entry() {{ return &{}; }}\n", config, instance.entry);
+  }
+  // A kernel of raw pointers takes only the Config. If neither form fits, the error is the usual one's.
+  return fmt::format(R"({0}template <class TiletuneConfig, class... TiletuneViews>
+constexpr auto tiletune_instantiate() {{
+  if constexpr (!requires {{ tiletune::entry::accept(&{1}<TiletuneConfig, TiletuneViews...>); }} &&
+                requires {{ tiletune::entry::accept(&{1}<TiletuneConfig>); }}) {{
+    return &{1}<TiletuneConfig>;
+  }} else {{
+    return &{1}<TiletuneConfig, TiletuneViews...>;
+  }}
+}}
+constexpr auto tiletune_entry() {{ return tiletune_instantiate<Config{2}{3}>(); }}
+)", config, instance.entry, instance.views.empty() ? "" : ", ", fmt::join(instance.views, ", "));
+}
+
+}  // namespace
+
+Argument resolve(const Operand& operand, const Plan& plan, std::span<const Argument> arguments) {
+  if (operand.source == Operand::Source::literal) return operand.value;
+  if (operand.source == Operand::Source::argument) return arguments[operand.index];
+  const Scratch& scratch = plan.scratch[operand.index];
+  return inout({nullptr, scratch.dtype, scratch.sizes});
+}
+
+Instance::Instance(const Source& code, const Compiler& compiler, const Launch& launch,
+                   const Plan& plan, std::span<const Argument> arguments)
+    : source(&code), entry(launch.entry), config(launch.config) {
+  if (!code.macros) {
+    for (const Operand& operand : launch.operands.value()) {
+      const Argument argument = resolve(operand, plan, arguments);
+      if (argument.is_tensor()) views.push_back(view_type(argument));
+    }
+  }
+  id = cache::hash(fmt::format("{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}", generator_version, code.digest,
+                               fmt::join(code.options, "\n"), compiler.name(), compiler.architecture(),
+                               entry, to_string(config), fmt::join(views, "\n")));
+}
+
+bool Instance::can_share_program(const Instance& other) const {
+  return source == other.source && (!source->macros || std::ranges::equal(config, other.config));
+}
+
+Program make_program(std::span<const Instance* const> instances) {
+  const Source& source = *instances.front()->source;
+  const Config macros = source.macros ? instances.front()->config : Config{};
+
+  Program program{source, {}, {}};
+  program.text = fmt::format(
+      "#include <tiletune/tuner/entry.cuh>\n{}#line 1 \"source.cu\"\n{}\n\n#line 1 \"generated.cu\"\n",
+      define_macros(macros), source.text);
+  for (const Instance* instance : instances) {
+    program.text += fmt::format("namespace tiletune_{} {{\n{}}}\n", instance->id, define_entry(*instance));
+    program.entries.push_back(fmt::format("tiletune_{}::tiletune_entry()", instance->id));
+  }
+  program.text += check_and_undefine_macros(macros);
+  for (std::size_t i = 0; i < instances.size(); ++i) {
+    program.text += fmt::format(
+        "__device__ auto tiletune_signature_{} = tiletune::entry::Describe<decltype({})>::with_label(\"{}\");\n",
+        i, program.entries[i], signature_label(instances[i]->id));
+  }
+  return program;
+}
+
+}  // namespace tiletune::detail

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tiletune/plan.h"
+#include "tuner/compile/compiler.h"
+
+namespace tiletune::detail {
+
+/// The tensor or number that an operand stands for. Scratch has a null address.
+Argument resolve(const Operand& operand, const Plan& plan, std::span<const Argument> arguments);
+
+/// One instantiation of a kernel: all that a launch fixes at compile time.
+struct Instance {
+  Instance(const Source& code, const Compiler& compiler, const Launch& launch, const Plan& plan,
+           std::span<const Argument> arguments);
+
+  /// Instances share a program's fixed cost, unless they need different macros.
+  bool can_share_program(const Instance& other) const;
+
+  const Source* source;
+  std::string entry;
+  Config config;
+  /// The C++ types of the tensor operands.
+  std::vector<std::string> views;
+  std::string id;
+};
+
+/// The program that holds these instances, in this order.
+Program make_program(std::span<const Instance* const> instances);
+
+}  // namespace tiletune::detail

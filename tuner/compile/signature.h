@@ -1,0 +1,30 @@
+// A compiled kernel's parameter types, as kernel_templates/tuner/entry.cuh spells them in its binary.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cache/records.h"
+#include "tiletune/argument.h"
+
+namespace tiletune::detail {
+
+struct ParameterType {
+  enum class Form : char { scalar = 's', pointer = 'p', view = 'v' };
+
+  Form form;
+  /// Empty for a type such as void or float4.
+  std::optional<DType> dtype;
+  int rank;
+};
+
+/// The text that precedes a function's parameter types.
+std::string signature_label(const std::string& function_id);
+
+/// The function's parameters. Throws if the operands do not suit them.
+std::vector<ParameterType> match_parameters(const cache::Function& function, const std::string& entry,
+                                            std::span<const Argument> operands);
+
+}  // namespace tiletune::detail

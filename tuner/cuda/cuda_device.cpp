@@ -1,0 +1,264 @@
+#include "tuner/cuda/cuda_device.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <atomic>
+#include <cstring>
+
+#include "tuner/cuda/driver.h"
+#include "tuner/cuda/event_timer.h"
+#include "tuner/cuda/nvrtc.h"
+#include "tuner/errors.h"
+
+namespace tiletune::detail::cuda {
+namespace {
+
+constexpr int least_sm = 75;
+constexpr int portable_cluster_blocks = 8;
+// What the scratch pool keeps between calls. With none, every call after a synchronisation would
+// have to map memory again.
+constexpr cuuint64_t kept_scratch_bytes = cuuint64_t{1} << 30;
+
+CUdeviceptr on_device(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
+
+void* on_host(CUdeviceptr address) {
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+int device_count() {
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "count the GPUs");
+  return count;
+}
+
+CUdevice device_at(int ordinal) {
+  if (ordinal >= device_count()) fail("there is no GPU number {}: CUDA sees {}", ordinal, device_count());
+  CUdevice device = 0;
+  check(driver().cuDeviceGet(&device, ordinal), "find the GPU");
+  return device;
+}
+
+/// Ordinals follow CUDA_VISIBLE_DEVICES, which may have changed by the time the worker starts.
+std::string uuid_of(CUdevice device) {
+  CUuuid uuid{};
+  check(driver().cuDeviceGetUuid(&uuid, device), "identify the GPU");
+  return fmt::format("{:02x}", fmt::join(std::bit_cast<std::array<unsigned char, sizeof(uuid)>>(uuid), ""));
+}
+
+Gpu describe(CUdevice device) {
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(driver().cuDeviceGetAttribute(&value, which, device), "describe the GPU");
+    return value;
+  };
+  std::array<char, 256> name{};
+  check(driver().cuDeviceGetName(name.data(), name.size(), device), "name the GPU");
+  Gpu gpu{.name = name.data(),
+          .sm = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+          .sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+          .shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+          .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+          .cluster_blocks = attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0 ? portable_cluster_blocks : 1};
+  if (gpu.sm < least_sm) fail("{} is sm_{}, and tiletune needs sm_{} or later", gpu.name, gpu.sm, least_sm);
+  return gpu;
+}
+
+class CudaModule final : public Module {
+ public:
+  CudaModule(const std::string& image, std::int64_t shared_bytes) : shared_bytes_(shared_bytes) {
+    check(driver().cuModuleLoadData(&module_, image.data()), "load a binary");
+  }
+
+  void* function(const std::string& symbol, const Geometry& geometry) override {
+    CUfunction function = nullptr;
+    check(driver().cuModuleGetFunction(&function, module_, symbol.c_str()), "load a kernel");
+    if (geometry.shared_bytes > 0) {
+      // Always the most, since other plans may share this function and need more.
+      int static_bytes = 0;
+      check(driver().cuFuncGetAttribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function), "describe a kernel");
+      check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                        static_cast<int>(shared_bytes_) - static_bytes),
+            "allow a kernel its shared memory");
+    }
+    return function;
+  }
+
+  std::span<std::byte> variable(const char* symbol) override {
+    CUdeviceptr address = 0;
+    std::size_t bytes = 0;
+    const CUresult result = driver().cuModuleGetGlobal(&address, &bytes, module_, symbol);
+    if (result == CUDA_ERROR_NOT_FOUND) return {};
+    check(result, "find a variable");
+    return {static_cast<std::byte*>(on_host(address)), bytes};
+  }
+
+ private:
+  CUmodule module_ = nullptr;
+  std::int64_t shared_bytes_;
+};
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int ordinal)
+      : ordinal_(ordinal), device_(device_at(ordinal)), gpu_(describe(device_)), compiler_(gpu_.sm) {
+    check(cu_.cuDevicePrimaryCtxRetain(&context_, device_), "make a context on the GPU");
+  }
+
+  int ordinal() const override { return ordinal_; }
+  const Gpu& gpu() const override { return gpu_; }
+  const Compiler& compiler() const override { return compiler_; }
+  std::string address() const override { return uuid_of(device_); }
+
+  bool enter() override {
+    CUcontext current = nullptr;
+    check(driver().cuCtxGetCurrent(&current), "get the context");
+    if (current == context_) return false;
+    // A thread with no context means device 0, as it does to the runtime, and may as well keep it.
+    const bool keep = current == nullptr && ordinal_ == 0;
+    check(keep ? cu_.cuCtxSetCurrent(context_) : cu_.cuCtxPushCurrent(context_), "set the context");
+    return !keep;
+  }
+
+  void leave() noexcept override { cu_.cuCtxPopCurrent(nullptr); }
+
+  void swap_capture_mode(std::optional<int>& saved) noexcept override {
+    auto mode = static_cast<CUstreamCaptureMode>(saved.value_or(CU_STREAM_CAPTURE_MODE_RELAXED));
+    cu_.cuThreadExchangeStreamCaptureMode(&mode);
+    saved = mode;
+  }
+
+  bool is_capturing(StreamHandle stream) override {
+    CUstreamCaptureStatus status{};
+    check(cu_.cuStreamIsCapturing(stream, &status), "use the stream");
+    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  void launch(void* function, const Geometry& geometry, void** parameters, StreamHandle stream) override {
+    const auto& [grid, block, cluster, shared_bytes] = geometry;
+    const auto u = [](std::int64_t value) { return static_cast<unsigned>(value); };
+    auto* const kernel = static_cast<CUfunction>(function);
+    if (cluster.count() == 1) {
+      return check(cu_.cuLaunchKernel(kernel, u(grid.x), u(grid.y), u(grid.z), u(block.x), u(block.y),
+                                      u(block.z), u(shared_bytes), stream, parameters, nullptr), "launch");
+    }
+    CUlaunchAttribute attribute{};
+    attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attribute.value.clusterDim = {u(cluster.x), u(cluster.y), u(cluster.z)};
+    const CUlaunchConfig config{u(grid.x), u(grid.y), u(grid.z), u(block.x), u(block.y), u(block.z),
+                                u(shared_bytes), stream, &attribute, 1};
+    check(cu_.cuLaunchKernelEx(&config, kernel, parameters, nullptr), "launch");
+  }
+
+  void* allocate(std::size_t bytes, int, StreamHandle stream) override {
+    CUdeviceptr block = 0;
+    check(cu_.cuMemAllocFromPoolAsync(&block, bytes, scratch_pool(), stream), "allocate scratch");
+    return on_host(block);
+  }
+
+  void release(void* block, int, StreamHandle stream) noexcept override {
+    cu_.cuMemFreeAsync(on_device(block), stream);
+  }
+
+  void* allocate_memory(std::size_t bytes) override {
+    CUdeviceptr memory = 0;
+    check(cu_.cuMemAlloc(&memory, bytes), fmt::format("allocate {} bytes", bytes).c_str());
+    return on_host(memory);
+  }
+
+  void free_memory(void* memory) noexcept override {
+    // At exit the driver may be gone already, and then the push fails.
+    if (is_inherited() || cu_.cuCtxPushCurrent(context_) != CUDA_SUCCESS) return;
+    cu_.cuMemFree(on_device(memory));
+    leave();
+  }
+
+  bool can_reach(const void* address) override {
+    CUdeviceptr mapped = 0;
+    return cu_.cuPointerGetAttribute(&mapped, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, on_device(address)) == CUDA_SUCCESS;
+  }
+
+  std::string share(const Buffer& buffer) override {
+    CUipcMemHandle handle{};
+    check(cu_.cuIpcGetMemHandle(&handle, on_device(buffer.data())), "share memory");
+    return {handle.reserved, sizeof(handle)};
+  }
+
+  std::shared_ptr<void> map(const std::string& text) override {
+    CUipcMemHandle handle{};
+    text.copy(handle.reserved, sizeof(handle));
+    CUdeviceptr memory = 0;
+    check(cu_.cuIpcOpenMemHandle(&memory, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS), "map shared memory");
+    return {on_host(memory), [this](void* mapped) { cu_.cuIpcCloseMemHandle(on_device(mapped)); }};
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes, StreamHandle stream) override {
+    if (bytes > 0) check(cu_.cuMemcpyAsync(on_device(to), on_device(from), bytes, stream), "copy");
+  }
+
+  void fill(void* to, unsigned char byte, std::size_t bytes, StreamHandle stream) override {
+    if (bytes > 0) check(cu_.cuMemsetD8Async(on_device(to), byte, bytes, stream), "fill memory");
+  }
+
+  void synchronize(StreamHandle stream) override { check(cu_.cuStreamSynchronize(stream), "finish the work"); }
+  void synchronize_all() override { check(cu_.cuCtxSynchronize(), "finish the work"); }
+
+  StreamHandle trial_stream() override {
+    if (trial_stream_ == nullptr) check(cu_.cuStreamCreate(&trial_stream_, CU_STREAM_NON_BLOCKING), "make a stream");
+    return trial_stream_;
+  }
+
+  std::unique_ptr<Timer> make_timer() override { return make_event_timer(); }
+
+ private:
+  std::unique_ptr<Module> load(const std::string& image) override {
+    return std::make_unique<CudaModule>(image, gpu_.shared_bytes);
+  }
+
+  CUmemoryPool scratch_pool() {
+    if (CUmemoryPool pool = pool_.load(std::memory_order_acquire)) return pool;
+    const std::scoped_lock lock(pool_mutex_);
+    if (pool_ == nullptr) {
+      const RelaxedCapture relaxed(*this);
+      CUmemPoolProps properties{};
+      properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+      properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+      properties.location.id = ordinal_;
+      CUmemoryPool pool = nullptr;
+      cuuint64_t kept = kept_scratch_bytes;
+      check(cu_.cuMemPoolCreate(&pool, &properties), "make the scratch pool");
+      check(cu_.cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept), "size the scratch pool");
+      pool_ = pool;
+    }
+    return pool_;
+  }
+
+  const Driver& cu_ = driver();
+  int ordinal_;
+  CUdevice device_;
+  Gpu gpu_;
+  Nvrtc compiler_;
+  CUcontext context_ = nullptr;
+  CUstream trial_stream_ = nullptr;
+  std::mutex pool_mutex_;
+  std::atomic<CUmemoryPool> pool_ = nullptr;
+};
+
+}  // namespace
+
+int current_ordinal() {
+  CUdevice device = 0;
+  return driver().cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : 0;
+}
+
+std::unique_ptr<Device> open_device(int ordinal) { return std::make_unique<CudaDevice>(ordinal); }
+
+std::unique_ptr<Device> open_device(const std::string& address) {
+  for (int ordinal = 0; ordinal < device_count(); ++ordinal) {
+    if (uuid_of(device_at(ordinal)) == address) return open_device(ordinal);
+  }
+  fail("the GPU {} is not visible", address);
+}
+
+}  // namespace tiletune::detail::cuda

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "tuner/device.h"
+
+namespace tiletune::detail::cuda {
+
+/// The device of the thread's context, or 0 if it has none.
+int current_ordinal();
+
+/// Each works in the device's primary context.
+std::unique_ptr<Device> open_device(int ordinal);
+std::unique_ptr<Device> open_device(const std::string& address);
+
+}  // namespace tiletune::detail::cuda

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "tuner/device.h"
+
+namespace tiletune::detail::cuda {
+
+/// Reads a few microseconds more than CUPTI, and counts whatever else the process has running.
+std::unique_ptr<Timer> make_event_timer();
+
+}  // namespace tiletune::detail::cuda

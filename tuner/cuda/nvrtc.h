@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tuner/compile/compiler.h"
+
+namespace tiletune::detail::cuda {
+
+/// Where headers such as cuda_fp16.h may be. The built-in kernels need none of them.
+std::vector<std::string> toolkit_include_directories();
+
+/// Compiles to cubins. It needs no GPU.
+class Nvrtc final : public Compiler {
+ public:
+  explicit Nvrtc(int sm);
+
+  const std::string& name() const override { return name_; }
+  const std::string& architecture() const override { return architecture_; }
+  Compilation compile(const Program& program, const std::function<bool()>& cancel) const override;
+
+ private:
+  std::string name_;
+  std::string architecture_;
+};
+
+}  // namespace tiletune::detail::cuda

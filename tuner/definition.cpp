@@ -1,0 +1,95 @@
+#include "tuner/definition.h"
+
+#include <fmt/format.h>
+
+#include <atomic>
+#include <cctype>
+#include <set>
+
+#include "cache/hash.h"
+#include "tuner/errors.h"
+
+namespace tiletune::detail {
+namespace {
+
+// Each new problem tests every combination against the rules.
+constexpr double max_combinations = 1e6;
+
+constinit std::atomic<std::uint64_t> next_id = 0;
+
+Algorithm algorithm_of_short_form(const KernelSpec& spec) {
+  if (!spec.grid) fail("it needs a grid rule");
+  const auto plan = [entry = spec.entry, constants = spec.constants, grid = spec.grid,
+                     block = spec.block, shared_bytes = spec.shared_bytes](const Config& chosen,
+                                                                           const Problem& problem) {
+    Launch launch{entry, constants ? chosen.with(constants(chosen, problem)) : chosen};
+    launch.grid = grid(launch.config, problem);
+    if (block) launch.block = block(launch.config, problem);
+    if (shared_bytes) launch.shared_bytes = shared_bytes(launch.config, problem);
+    return Plan{.launches = {launch}};
+  };
+  return {.space = spec.space, .valid = spec.valid, .prefer = spec.prefer, .plan = plan};
+}
+
+void check_algorithm(const Algorithm& algorithm) {
+  if (!algorithm.name.empty()) check_identifier(algorithm.name);
+  if (!algorithm.plan) fail("the algorithm \"{}\" needs a plan rule", algorithm.name);
+  std::set<std::string> names;
+  double combinations = 1;
+  for (const auto& [name, values, default_value] : algorithm.space) {
+    check_identifier(name);
+    if (!names.insert(name).second) fail("the parameter {} is listed twice", name);
+    const std::set distinct(values.begin(), values.end());
+    if (values.empty()) fail("the parameter {} has no values", name);
+    if (distinct.size() != values.size()) fail("the parameter {} lists a value twice", name);
+    if (default_value && !distinct.contains(*default_value)) {
+      fail("the default of the parameter {}, {}, is not one of its values", name, *default_value);
+    }
+    combinations *= static_cast<double>(values.size());
+  }
+  if (combinations > max_combinations) {
+    fail("its space has {:.0f} combinations, and the limit is {:.0f}", combinations, max_combinations);
+  }
+}
+
+KernelSpec completed(KernelSpec spec) {
+  if (spec.entry.empty() == spec.algorithms.empty()) fail("it needs either an entry or algorithms");
+  if (spec.entry.empty() && (!spec.space.empty() || spec.valid || spec.prefer || spec.constants ||
+                             spec.grid || spec.block || spec.shared_bytes)) {
+    fail("with algorithms, the space and the rules belong to each algorithm");
+  }
+  if (spec.name.empty()) spec.name = spec.entry;
+  if (spec.name.empty()) fail("it needs a name");
+  if (spec.tolerance && !(*spec.tolerance >= 0)) fail("its tolerance is {}", *spec.tolerance);
+  if (spec.algorithms.empty()) spec.algorithms.push_back(algorithm_of_short_form(spec));
+
+  std::set<std::string> names;
+  for (const Algorithm& algorithm : spec.algorithms) {
+    if (!names.insert(algorithm.name).second) fail("two algorithms are named \"{}\"", algorithm.name);
+    check_algorithm(algorithm);
+  }
+  return spec;
+}
+
+}  // namespace
+
+void check_identifier(const std::string& name) {
+  const auto is_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  if (name.empty() || !std::ranges::all_of(name, is_word) || (name[0] >= '0' && name[0] <= '9')) {
+    fail("the name \"{}\" is not a C++ identifier", name);
+  }
+}
+
+Definition::Definition(KernelSpec given)
+    : id(next_id++), spec(completed(std::move(given))), source(spec) {
+  std::string space;
+  for (const Algorithm& algorithm : spec.algorithms) {
+    space += algorithm.name + ":";
+    for (const Parameter& parameter : algorithm.space) {
+      space += fmt::format("{}={};", parameter.name, fmt::join(parameter.values, ","));
+    }
+  }
+  space_digest = cache::hash(space);
+}
+
+}  // namespace tiletune::detail

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "tiletune/kernel.h"
+#include "tuner/compile/source.h"
+#include "tuner/device.h"
+
+namespace tiletune::detail {
+
+/// Throws unless `name` can be pasted into source code as one.
+void check_identifier(const std::string& name);
+
+/// A KernelSpec that has been checked, and whose short form has become an Algorithm.
+class Definition {
+ public:
+  explicit Definition(KernelSpec given);
+
+  /// Never reused within a process.
+  std::uint64_t id;
+  KernelSpec spec;
+  Source source;
+  /// Changes when a parameter or a value is added or removed.
+  std::string space_digest;
+};
+
+/// One call of a kernel.
+struct Call {
+  const Definition& definition;
+  Device& device;
+  Stream stream;
+  std::span<const Argument> arguments;
+};
+
+}  // namespace tiletune::detail

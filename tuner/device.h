@@ -1,0 +1,145 @@
+// What the tuner needs of a GPU. tuner/cuda and tuner/emulator implement it.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "cache/records.h"
+#include "tiletune/plan.h"
+#include "tiletune/problem.h"
+#include "tiletune/stream.h"
+#include "tuner/compile/compiler.h"
+
+namespace tiletune::detail {
+
+class Buffer;
+
+using StreamHandle = CUstream_st*;
+
+struct Geometry {
+  Dim3 grid, block, cluster;
+  std::int64_t shared_bytes = 0;
+};
+
+/// A loaded binary. It is never unloaded, since a captured graph may refer to it.
+class Module {
+ public:
+  virtual ~Module() = default;
+  virtual void* function(const std::string& symbol, const Geometry& geometry) = 0;
+  /// Empty if there is no such variable.
+  virtual std::span<std::byte> variable(const char* symbol) = 0;
+};
+
+class Timer {
+ public:
+  using Step = std::function<void(int run)>;
+
+  virtual ~Timer() = default;
+  virtual std::string name() const = 0;
+
+  /// For each run, calls `set_up` and then `work`, and returns the microseconds that the device
+  /// spent on the latter. On a GPU, `set_up` must end by launching the kernel `evict_l2`.
+  virtual std::vector<double> time(StreamHandle stream, int runs, const Step& set_up,
+                                   const Step& work) = 0;
+};
+
+/// Most methods need a `DeviceScope`. A device is also the default allocator of scratch memory.
+class Device : public Allocator {
+ public:
+  virtual int ordinal() const = 0;
+  virtual const Gpu& gpu() const = 0;
+  virtual const Compiler& compiler() const = 0;
+  /// What the worker is told, to open the same device.
+  virtual std::string address() const = 0;
+
+  /// Makes this the thread's device, and returns whether `leave` must follow.
+  virtual bool enter() = 0;
+  virtual void leave() noexcept = 0;
+  /// Switches between the thread's own capture mode and the relaxed one, in which calls that are no
+  /// part of a capture do not spoil it. `saved` starts empty and is passed again to switch back.
+  virtual void swap_capture_mode(std::optional<int>& saved) noexcept = 0;
+  virtual bool is_capturing(StreamHandle stream) = 0;
+
+  Module& module(const cache::Binary& binary);
+  virtual void launch(void* function, const Geometry& geometry, void** parameters,
+                      StreamHandle stream) = 0;
+
+  /// Throws `OutOfMemory`.
+  virtual void* allocate_memory(std::size_t bytes) = 0;
+  virtual void free_memory(void* memory) noexcept = 0;
+  /// Whether a kernel on this device can use the address.
+  virtual bool can_reach(const void* address) = 0;
+  /// A handle by which another process can map a buffer, to read it.
+  virtual std::string share(const Buffer& buffer) = 0;
+  virtual std::shared_ptr<void> map(const std::string& handle) = 0;
+
+  virtual void copy(void* to, const void* from, std::size_t bytes, StreamHandle stream) = 0;
+  virtual void fill(void* to, unsigned char byte, std::size_t bytes, StreamHandle stream) = 0;
+  virtual void synchronize(StreamHandle stream) = 0;
+  /// Breaks any capture in progress, so only the user may ask for it.
+  virtual void synchronize_all() = 0;
+
+  /// A stream that waits for no other.
+  virtual StreamHandle trial_stream() = 0;
+  /// A timer that is harmless in the user's process.
+  virtual std::unique_ptr<Timer> make_timer() = 0;
+
+ private:
+  virtual std::unique_ptr<Module> load(const std::string& image) = 0;
+
+  std::mutex modules_mutex_;
+  std::unordered_map<std::string, std::unique_ptr<Module>> modules_;
+};
+
+class DeviceScope {
+ public:
+  explicit DeviceScope(Device& device) : entered_(device.enter() ? &device : nullptr) {}
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope() {
+    if (entered_ != nullptr) entered_->leave();
+  }
+
+ private:
+  Device* entered_;
+};
+
+class RelaxedCapture {
+ public:
+  explicit RelaxedCapture(Device& device) : device_(device) { device_.swap_capture_mode(saved_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { device_.swap_capture_mode(saved_); }
+
+ private:
+  Device& device_;
+  std::optional<int> saved_;
+};
+
+/// Owns device memory, aligned to 256 bytes.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Device& device, std::size_t bytes);
+
+  std::byte* data() const { return static_cast<std::byte*>(memory_.get()); }
+  std::size_t size() const { return bytes_; }
+
+ private:
+  std::shared_ptr<void> memory_;
+  std::size_t bytes_ = 0;
+};
+
+inline constexpr std::size_t allocation_alignment = 256;
+
+constexpr std::size_t round_up(std::size_t bytes, std::size_t multiple = allocation_alignment) {
+  return (bytes + multiple - 1) / multiple * multiple;
+}
+
+}  // namespace tiletune::detail

@@ -1,0 +1,83 @@
+#include "tuner/dispatch.h"
+
+#include "tuner/errors.h"
+#include "tuner/finally.h"
+#include "tuner/process.h"
+#include "tuner/selection.h"
+
+namespace tiletune {
+namespace detail {
+namespace {
+
+constinit thread_local const std::function<void(const Call&)>* interceptor = nullptr;
+
+int device_of(std::span<const Argument> arguments) {
+  int device = current_device;
+  for (const Argument& argument : arguments) {
+    const int own = argument.tensor.device();
+    if (own == current_device) continue;
+    if (device != current_device && own != device) {
+      fail("the tensors are on different devices, {} and {}", device, own);
+    }
+    device = own;
+  }
+  return device;
+}
+
+/// Puts the kernel's name before the message of any error.
+auto naming_errors(const std::string& name, const auto& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    fail("{}: {}", name, error.what());
+  } catch (const cache::Failure& failure) {
+    fail("{}: {}", name, failure.what());
+  }
+}
+
+}  // namespace
+
+WarmTable::Entry find_plan(const Call& call) {
+  Process& process = Process::get();
+  const CallShape shape(call, process.generation.load(std::memory_order_acquire));
+  if (WarmTable::Entry entry = process.warm.find(shape)) return entry;
+
+  const RelaxedCapture relaxed(call.device);
+  // What stands in during a capture is not remembered, so that a later call can still tune.
+  if (call.device.is_capturing(call.stream.handle)) return select(call, Effort::no_trials).executable;
+  return process.warm.find_or_make(shape, [&] { return select(call, Effort::first_use).executable; });
+}
+
+void intercept(const std::function<void()>& calls, const std::function<void(const Call&)>& handler) {
+  const Finally restore([outer = std::exchange(interceptor, &handler)] { interceptor = outer; });
+  calls();
+}
+
+}  // namespace detail
+
+Kernel::Kernel(KernelSpec spec) {
+  const std::string name = !spec.name.empty() ? spec.name : !spec.entry.empty() ? spec.entry : "Kernel";
+  definition_ = detail::naming_errors(
+      name, [&] { return std::make_shared<const detail::Definition>(std::move(spec)); });
+}
+
+void Kernel::call(Stream stream, std::span<const Argument> arguments) const {
+  detail::naming_errors(definition_->spec.name, [&] {
+    detail::Process& process = detail::Process::get();
+    detail::Device& device = process.device(detail::device_of(arguments));
+    const detail::DeviceScope scope(device);
+    const detail::Call call{*definition_, device, stream, arguments};
+    if (detail::interceptor != nullptr) return (*detail::interceptor)(call);
+
+    detail::find_plan(call)->launch(stream, arguments);
+    if (process.sync.load(std::memory_order_relaxed) && !device.is_capturing(stream.handle)) {
+      device.synchronize(stream.handle);
+    }
+  });
+}
+
+void prepare(const std::function<void()>& calls) {
+  detail::intercept(calls, [](const detail::Call& call) { detail::find_plan(call); });
+}
+
+}  // namespace tiletune

@@ -1,0 +1,99 @@
+#include "tuner/emulator/host_compiler.h"
+
+#include <fmt/format.h>
+#include <sys/utsname.h>
+
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <sstream>
+
+#include "tuner/cuda/nvrtc.h"
+#include "tuner/environment.h"
+#include "tuner/errors.h"
+#include "tuner/finally.h"
+#include "tuner/subprocess.h"
+
+namespace tiletune::detail::emulator {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// No macro can give `extern __shared__ float name[];` its meaning, so it becomes a pointer.
+std::string without_extern_shared(std::string text) {
+  constexpr std::string_view opening = "extern __shared__ ";
+  for (std::size_t at = 0; (at = text.find(opening, at)) != std::string::npos; ++at) {
+    const std::size_t end = text.find_first_of("[;\n", at);
+    if (end == std::string::npos || text.compare(end, 2, "[]") != 0) continue;
+    const std::size_t name = text.find_last_of(" *", end) + 1;
+    const std::string variable = text.substr(name, end - name);
+    const std::string type = text.substr(at + opening.size(), name - at - opening.size());
+    text.replace(at, end + 2 - at, fmt::format("{0}* {1} = static_cast<decltype({1})>(::tiletune::emulator::block->dynamic_shared)", type, variable));
+  }
+  return text;
+}
+
+void write_file(const fs::path& path, const std::string& text) {
+  std::error_code ignored;
+  fs::create_directories(path.parent_path(), ignored);
+  if (!(std::ofstream(path) << without_extern_shared(text) << std::flush)) fail("cannot write {}", path.string());
+}
+
+}  // namespace
+
+HostCompiler::HostCompiler() {
+  std::istringstream words(environment("TILETUNE_EMULATOR_CXX"));
+  command_.assign(std::istream_iterator<std::string>(words), {});
+  if (command_.empty()) command_.emplace_back("c++");
+
+  try {
+    const std::string version = run({command_.front(), "--version"});
+    name_ = version.substr(0, version.find('\n'));
+  } catch (const Error& error) {
+    fail("the emulator needs a C++20 compiler, as c++ or in TILETUNE_EMULATOR_CXX: {}", error.what());
+  }
+  for (std::size_t i = 1; i < command_.size(); ++i) name_ += " " + command_[i];
+  utsname machine{};
+  uname(&machine);
+  architecture_ = fmt::format("emulator on {}", machine.machine);
+}
+
+Compilation HostCompiler::compile(const Program& program, const std::function<bool()>&) const {
+  std::string pattern = fs::temp_directory_path() / "tiletune-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) fail("cannot make {}: {}", pattern, std::strerror(errno));
+  const fs::path directory = pattern;
+  const Finally clean_up([&] {
+    std::error_code ignored;
+    fs::remove_all(directory, ignored);
+  });
+
+  Compilation compilation;
+  std::string text = "#include <tiletune/emulator/cuda.cuh>\n" + program.text;
+  for (const std::string& entry : program.entries) {
+    const std::string& symbol = compilation.symbols.emplace_back(fmt::format("tiletune_entry_{}", compilation.symbols.size()));
+    text += fmt::format(
+        "extern \"C\" [[gnu::visibility(\"default\")]] void {}(tiletune::emulator::Block* block, void** parameters) {{\n"
+        "  tiletune::emulator::invoke({}, block, parameters);\n}}\n", symbol, entry);
+  }
+  write_file(directory / "program.cpp", text);
+  for (const auto& [name, header] : program.source.headers) write_file(directory / name, header);
+
+  // Without contraction, results do not depend on whether the host has fused multiply-add.
+  std::vector<std::string> command{command_.front(), "-std=c++20", "-O1", "-w", "-shared", "-fPIC",
+                                   "-fvisibility=hidden", "-fno-strict-aliasing", "-fno-rtti", "-ffp-contract=off",
+                                   "-I" + directory.string(), directory / "program.cpp", "-o", directory / "program.so"};
+  for (const std::string& path : cuda::toolkit_include_directories()) command.push_back("-I" + path);
+  std::ranges::copy_if(program.source.options, std::back_inserter(command),
+                       [](const std::string& option) { return option.starts_with("-D") || option.starts_with("-U"); });
+  command.insert(command.end(), command_.begin() + 1, command_.end());
+
+  compilation.log = run(command);
+  if (const std::ifstream library{directory / "program.so", std::ios::binary}) {
+    compilation.status = Compilation::Status::ok;
+    compilation.image = (std::ostringstream() << library.rdbuf()).str();
+  }
+  return compilation;
+}
+
+}  // namespace tiletune::detail::emulator

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tuner/compile/compiler.h"
+
+namespace tiletune::detail::emulator {
+
+/// Compiles CUDA source to a shared library, with the command in TILETUNE_EMULATOR_CXX or with c++.
+class HostCompiler final : public Compiler {
+ public:
+  HostCompiler();
+
+  const std::string& name() const override { return name_; }
+  const std::string& architecture() const override { return architecture_; }
+  Compilation compile(const Program& program, const std::function<bool()>& cancel) const override;
+
+ private:
+  std::vector<std::string> command_;
+  std::string name_;
+  std::string architecture_;
+};
+
+}  // namespace tiletune::detail::emulator

@@ -1,0 +1,231 @@
+#include "tuner/emulator/scheduler.h"
+
+#include <bit>
+#include <boost/context/fiber.hpp>
+#include <boost/context/protected_fixedsize_stack.hpp>
+#include <map>
+#include <vector>
+
+#include "tuner/emulator/shared_memory.h"
+#include "tuner/errors.h"
+
+namespace tiletune::detail::emulator {
+namespace {
+
+namespace context = boost::context;
+using tiletune::emulator::Exchange;
+using tiletune::emulator::Index3;
+
+constexpr int warp_size = 32;
+constexpr std::size_t stack_bytes = std::size_t{256} << 10;
+
+/// Mapping a stack costs far more than running most threads, so each host thread keeps its own.
+class Stacks {
+ public:
+  static context::stack_context allocate() {
+    if (spare.list.empty()) return context::protected_fixedsize_stack(stack_bytes).allocate();
+    const context::stack_context stack = spare.list.back();
+    spare.list.pop_back();
+    return stack;
+  }
+
+  static void deallocate(const context::stack_context& stack) { spare.list.push_back(stack); }
+
+ private:
+  struct Spare {
+    std::vector<context::stack_context> list;
+    ~Spare() {
+      for (context::stack_context& stack : list) context::protected_fixedsize_stack().deallocate(stack);
+    }
+  };
+
+  static inline thread_local Spare spare;
+};
+
+Index3 unflatten(std::int64_t flat, const Dim3& sizes) {
+  return {static_cast<unsigned>(flat % sizes.x), static_cast<unsigned>(flat / sizes.x % sizes.y),
+          static_cast<unsigned>(flat / sizes.x / sizes.y)};
+}
+
+Index3 narrow(const Dim3& sizes) {
+  return {static_cast<unsigned>(sizes.x), static_cast<unsigned>(sizes.y), static_cast<unsigned>(sizes.z)};
+}
+
+template <class Function>
+void for_each_lane(unsigned lanes, Function function) {
+  for (; lanes != 0; lanes &= lanes - 1) function(std::countr_zero(lanes));
+}
+
+class Scheduler final : public tiletune::emulator::Block {
+ public:
+  Scheduler(tiletune::emulator::Entry entry, const Geometry& geometry, void** parameters)
+      : entry_(entry),
+        parameters_(parameters),
+        threads_(geometry.block.count()),
+        warps_(ceil_div(geometry.block.count(), warp_size)) {
+    block_size = narrow(geometry.block);
+    grid_size = narrow(geometry.grid);
+    dynamic_shared = static_shared(this, geometry.shared_bytes);
+    for (int id = 0; id < std::ssize(threads_); ++id) threads_[id].index = unflatten(id, geometry.block);
+  }
+
+  void run_block(Index3 index) {
+    block_index = index;
+    live_ = static_cast<int>(threads_.size());
+    for (int id = 0; id < live_; ++id) {
+      threads_[id].state = State::fresh;
+      warps_[id / warp_size].live |= 1U << id % warp_size;
+    }
+    while (live_ > 0) {
+      bool moved = false;
+      for (int id = 0; id < std::ssize(threads_); ++id) moved |= resume(id);
+      if (!moved) stop("its threads wait at different barriers, for ever");
+    }
+    for (const auto& [tag, array] : shared_) {
+      if (!array.guards_are_intact()) stop("it wrote outside an array in shared memory");
+      array.scramble();
+    }
+  }
+
+  int barrier(bool predicate) override {
+    ++arrived_;
+    votes_ += predicate ? 1 : 0;
+    threads_[running_].state = State::at_barrier;
+    release_barrier();
+    yield();
+    return last_votes_;
+  }
+
+  Exchange exchange(unsigned mask, unsigned long long value, int source_lane) override {
+    Thread& self = threads_[running_];
+    self.mask = mask | 1U << lane;
+    self.offered = value;
+    self.source_lane = source_lane;
+    self.state = State::in_exchange;
+    warps_[running_ / warp_size].waiting |= 1U << lane;
+    release_exchange(running_ / warp_size, self.mask);
+    yield();
+    return self.received;
+  }
+
+  void* static_shared(const void* tag, unsigned long bytes) override {
+    return shared_.try_emplace(tag, bytes).first->second.data();
+  }
+
+  void fail(const char* reason) override {
+    failure_ = reason;
+    yield();  // For good: the scheduler throws, and this fibre is unwound.
+  }
+
+ private:
+  enum class State : std::uint8_t { fresh, ready, at_barrier, in_exchange, done };
+
+  struct Thread {
+    State state = State::done;
+    Index3 index{};
+    unsigned mask = 0;
+    int source_lane = 0;
+    unsigned long long offered = 0;
+    Exchange received{};
+    context::fiber scheduler;
+    context::fiber fibre;
+  };
+
+  /// Sets of lanes.
+  struct Warp {
+    unsigned live = 0;
+    unsigned waiting = 0;
+  };
+
+  /// Runs a thread until it waits or ends, and returns whether it could run at all.
+  bool resume(int id) {
+    Thread& thread = threads_[id];
+    if (thread.state == State::fresh) {
+      thread.fibre = {std::allocator_arg, Stacks{}, [this, &thread](context::fiber&& scheduler) {
+                        thread.scheduler = std::move(scheduler);
+                        entry_(this, parameters_);
+                        return std::move(thread.scheduler);
+                      }};
+    } else if (thread.state != State::ready) {
+      return false;
+    }
+    running_ = id;
+    lane = id % warp_size;
+    thread_index = thread.index;
+    thread.fibre = std::move(thread.fibre).resume();
+    if (failure_ != nullptr) stop(failure_);
+    if (!thread.fibre) retire(id);
+    return true;
+  }
+
+  void yield() {
+    Thread& self = threads_[running_];
+    self.scheduler = std::move(self.scheduler).resume();
+  }
+
+  /// As on a GPU, nobody waits for a thread that has returned.
+  void retire(int id) {
+    const int warp = id / warp_size;
+    threads_[id].state = State::done;
+    --live_;
+    warps_[warp].live &= ~(1U << id % warp_size);
+    if (arrived_ > 0) release_barrier();
+    for_each_lane(warps_[warp].waiting, [&](int other) { release_exchange(warp, threads_[warp * warp_size + other].mask); });
+  }
+
+  void release_barrier() {
+    if (arrived_ < live_) return;
+    arrived_ = 0;
+    last_votes_ = std::exchange(votes_, 0);
+    for (Thread& thread : threads_) {
+      if (thread.state == State::at_barrier) thread.state = State::ready;
+    }
+  }
+
+  void release_exchange(int warp, unsigned mask) {
+    const unsigned members = mask & warps_[warp].live;
+    if ((members & ~warps_[warp].waiting) != 0) return;
+    Thread* const lanes = &threads_[std::size_t{warp_size} * warp];
+    unsigned ballot = 0;
+    bool agreed = true;
+    for_each_lane(members, [&](int member) {
+      ballot |= lanes[member].offered != 0 ? 1U << member : 0;
+      agreed &= (lanes[member].mask & warps_[warp].live) == members;
+    });
+    if (!agreed) return;  // Some of them are still in an exchange among themselves.
+    for_each_lane(members, [&](int member) {
+      Thread& thread = lanes[member];
+      const bool has_source = (members >> thread.source_lane & 1) != 0;
+      thread.received = {has_source ? lanes[thread.source_lane].offered : ~0ULL, ballot};
+      thread.state = State::ready;
+    });
+    warps_[warp].waiting &= ~members;
+  }
+
+  [[noreturn]] void stop(const char* reason) const {
+    detail::fail("block ({}, {}, {}) failed: {}", block_index.x, block_index.y, block_index.z, reason);
+  }
+
+  tiletune::emulator::Entry entry_;
+  void** parameters_;
+  std::map<const void*, SharedArray> shared_;
+  std::vector<Thread> threads_;
+  std::vector<Warp> warps_;
+  int running_ = 0;
+  int live_ = 0;
+  int arrived_ = 0;
+  int votes_ = 0;
+  int last_votes_ = 0;
+  const char* failure_ = nullptr;
+};
+
+}  // namespace
+
+void run_grid(tiletune::emulator::Entry entry, const Geometry& geometry, void** parameters) {
+  Scheduler scheduler(entry, geometry, parameters);
+  for (std::int64_t block = 0; block < geometry.grid.count(); ++block) {
+    scheduler.run_block(unflatten(block, geometry.grid));
+  }
+}
+
+}  // namespace tiletune::detail::emulator

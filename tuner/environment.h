@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "tiletune/dtype.h"
+#include "tiletune/runtime.h"
+
+namespace tiletune::detail {
+
+/// Empty if the variable is not set.
+std::string environment(const char* name);
+
+Settings settings_from_environment();
+
+// Each takes the spelling of its variable, and throws with the choices if it is none of them.
+Mode parse_mode(std::string_view text);
+Backend parse_backend(std::string_view text);
+LogLevel parse_log_level(std::string_view text);
+
+std::string_view name_of(Mode mode);
+std::string_view name_of(Backend backend);
+std::string_view name_of(LogLevel level);
+using tiletune::name_of;
+
+}  // namespace tiletune::detail

@@ -1,0 +1,153 @@
+#include "tuner/executable.h"
+
+#include <array>
+#include <cstring>
+
+#include "tuner/compile/instance.h"
+#include "tuner/convert.h"
+#include "tuner/errors.h"
+#include "tuner/finally.h"
+
+namespace tiletune::detail {
+namespace {
+
+// Every parameter is packed in 8-byte words: one for a number or a pointer, and for a View one
+// followed by its sizes and strides.
+constexpr std::size_t word = 8;
+constexpr std::size_t max_packed_bytes = word * (1 + 2 * max_rank) * max_arguments;
+
+std::vector<Argument> operands_of(const Launch& launch, const Plan& plan,
+                                  std::span<const Argument> arguments) {
+  std::vector<Argument> operands;
+  for (const Operand& operand : launch.operands.value()) {
+    operands.push_back(resolve(operand, plan, arguments));
+  }
+  return operands;
+}
+
+void check_range(Scalar value, DType dtype) {
+  if (!fits(value, dtype)) {
+    fail("the argument {:.0f} does not fit its parameter, of type {}", value.as<double>(), name_of(dtype));
+  }
+}
+
+void append(std::vector<std::byte>& packed, const Dims& dims) {
+  const auto bytes = std::as_bytes(std::span(dims.begin(), dims.end()));
+  packed.insert(packed.end(), bytes.begin(), bytes.end());
+}
+
+}  // namespace
+
+void check_arguments(const CompiledPlan& compiled, std::span<const Argument> arguments) {
+  for (std::size_t i = 0; i < compiled.functions.size(); ++i) {
+    const Launch& launch = compiled.plan.launches[i];
+    const std::vector<Argument> operands = operands_of(launch, compiled.plan, arguments);
+    const auto parameters = match_parameters(compiled.functions[i], launch.entry, operands);
+    for (std::size_t k = 0; k < operands.size(); ++k) {
+      if (!operands[k].is_tensor()) check_range(operands[k].value, parameters[k].dtype.value());
+    }
+  }
+}
+
+Executable::Executable(Device& device, const CompiledPlan& compiled,
+                       std::span<const Argument> arguments)
+    : device_(device) {
+  const std::vector<std::size_t> scratch_offsets = place_scratch(compiled.plan);
+  for (std::size_t i = 0; i < compiled.functions.size(); ++i) {
+    const Launch& launch = compiled.plan.launches[i];
+    const cache::Function& function = compiled.functions[i];
+    const std::vector<Argument> operands = operands_of(launch, compiled.plan, arguments);
+    const auto parameters = match_parameters(function, launch.entry, operands);
+    if (launch.grid.count() == 0) continue;
+
+    Step& step = steps_.emplace_back();
+    Module& module = device.module(*function.binary);
+    step.geometry = {launch.grid, launch.block.value(), launch.cluster, launch.shared_bytes};
+    step.function = module.function(function.symbol, step.geometry);
+
+    for (std::size_t k = 0; k < operands.size(); ++k) {
+      const Operand& operand = launch.operands.value()[k];
+      const auto index = static_cast<std::size_t>(operand.index);
+      const std::size_t offset = step.offsets.emplace_back(step.packed.size());
+      const DType dtype = parameters[k].dtype.value_or(DType::uint8);
+      step.packed.resize(offset + word);
+      if (parameters[k].form == ParameterType::Form::view) {
+        const TensorView& tensor = operands[k].tensor;
+        append(step.packed, tensor.rank() == 0 ? Dims{1} : tensor.sizes());
+        append(step.packed, tensor.rank() == 0 ? Dims{1} : tensor.strides());
+      }
+      if (operand.source == Operand::Source::literal) {
+        check_range(operand.value, dtype);
+        write_element(&step.packed[offset], dtype, operand.value);
+      } else if (operand.source == Operand::Source::scratch) {
+        step.slots.push_back({Slot::Kind::scratch, offset, scratch_offsets[index], dtype});
+      } else {
+        const auto kind = operands[k].is_tensor() ? Slot::Kind::tensor : Slot::Kind::number;
+        step.slots.push_back({kind, offset, index, dtype});
+      }
+    }
+
+    for (std::size_t k = 0; k < arguments.size(); ++k) {
+      if (arguments[k].role != Argument::Role::constant) continue;
+      const std::span<std::byte> variable = module.variable(arguments[k].symbol);
+      if (variable.empty()) fail("the source has no __constant__ variable {}", arguments[k].symbol);
+      if (variable.size() < arguments[k].tensor.extent().size()) {
+        fail("the __constant__ variable {} holds {} bytes, and is given {}", arguments[k].symbol,
+             variable.size(), arguments[k].tensor.extent().size());
+      }
+      step.uploads.push_back({variable.data(), k});
+    }
+  }
+}
+
+/// All scratch is one allocation, with the zeroed tensors first so that one memset serves them.
+std::vector<std::size_t> Executable::place_scratch(const Plan& plan) {
+  std::vector<std::size_t> offsets(plan.scratch.size());
+  for (const bool zeroed : {true, false}) {
+    for (std::size_t i = 0; i < offsets.size(); ++i) {
+      const Scratch& scratch = plan.scratch[i];
+      if (scratch.zeroed != zeroed) continue;
+      offsets[i] = round_up(scratch_bytes_);
+      scratch_bytes_ = offsets[i] + TensorView(nullptr, scratch.dtype, scratch.sizes).numel() * size_of(scratch.dtype);
+    }
+    if (zeroed) zeroed_bytes_ = scratch_bytes_;
+  }
+  return offsets;
+}
+
+void Executable::launch(Stream stream, std::span<const Argument> arguments) const {
+  Allocator& allocator = stream.allocator != nullptr ? *stream.allocator : device_;
+  void* const scratch =
+      scratch_bytes_ == 0 ? nullptr : allocator.allocate(scratch_bytes_, device_.ordinal(), stream.handle);
+  const Finally release([&] {
+    if (scratch != nullptr) allocator.release(scratch, device_.ordinal(), stream.handle);
+  });
+  if (zeroed_bytes_ > 0) device_.fill(scratch, 0, zeroed_bytes_, stream.handle);
+  for (const Step& step : steps_) launch(step, stream.handle, arguments, static_cast<std::byte*>(scratch));
+}
+
+void Executable::launch(const Step& step, StreamHandle stream, std::span<const Argument> arguments,
+                        std::byte* scratch) const {
+  alignas(16) std::array<std::byte, max_packed_bytes> packed;
+  std::array<void*, max_arguments> parameters;
+  std::ranges::copy(step.packed, packed.begin());
+  for (std::size_t i = 0; i < step.offsets.size(); ++i) parameters[i] = &packed[step.offsets[i]];
+
+  for (const Slot& slot : step.slots) {
+    if (slot.kind == Slot::Kind::number) {
+      check_range(arguments[slot.source].value, slot.dtype);
+      write_element(&packed[slot.offset], slot.dtype, arguments[slot.source].value);
+    } else {
+      const void* const address = slot.kind == Slot::Kind::tensor ? arguments[slot.source].tensor.data()
+                                                                  : scratch + slot.source;
+      std::memcpy(&packed[slot.offset], static_cast<const void*>(&address), sizeof(address));
+    }
+  }
+  for (const Upload& upload : step.uploads) {
+    const std::span<std::byte> values = arguments[upload.argument].tensor.extent();
+    device_.copy(upload.variable, values.data(), values.size(), stream);
+  }
+  device_.launch(step.function, step.geometry, parameters.data(), stream);
+}
+
+}  // namespace tiletune::detail

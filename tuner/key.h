@@ -1,0 +1,20 @@
+// A call's key in the cache.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "cache/records.h"
+#include "tuner/definition.h"
+
+namespace tiletune::detail {
+
+cache::Key make_key(const Call& call);
+
+/// Such as "in float32[64, 8] strides[1, 64], out float32[64, 8], float".
+std::string describe_problem(std::span<const Argument> arguments);
+
+/// Why a winner stored for the same problem under `stored` does not answer `wanted`.
+std::string describe_difference(const cache::Key& stored, const cache::Key& wanted);
+
+}  // namespace tiletune::detail

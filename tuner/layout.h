@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "tiletune/argument.h"
+
+namespace tiletune::detail {
+
+/// The widest load or store.
+inline constexpr int max_alignment = 16;
+
+/// What a kernel may assume of a tensor: the arguments of `Layout` in kernel_templates/tile/view.cuh.
+/// It is coarse, so that one binary serves many shapes.
+struct Layout {
+  explicit Layout(const TensorView& tensor);
+
+  int alignment = max_alignment;
+  int unit_dim = -1;
+  int multiple = 1;
+  unsigned broadcast_dims = 0;
+  bool has_32_bit_index = true;
+};
+
+inline int address_alignment(const void* address) {
+  const auto bits = reinterpret_cast<std::uintptr_t>(address) | max_alignment;
+  return static_cast<int>(bits & -bits);
+}
+
+/// The first tensor that starts where tensor `index` does, if either is written; otherwise `index`.
+inline int first_alias(std::span<const Argument> arguments, int index) {
+  const Argument& own = arguments[index];
+  for (int other = 0; other < index; ++other) {
+    if (arguments[other].tensor.data() == own.tensor.data() && own.tensor.numel() != 0 &&
+        (own.is_written() || arguments[other].is_written())) {
+      return other;
+    }
+  }
+  return index;
+}
+
+}  // namespace tiletune::detail

@@ -1,0 +1,32 @@
+// What happens on a miss of the warm table: the modes, the cache, borrowing, and when to tune.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "cache/records.h"
+#include "tuner/definition.h"
+#include "tuner/executable.h"
+
+namespace tiletune::detail {
+
+enum class Effort : std::uint8_t {
+  /// During a capture.
+  no_trials,
+  first_use,
+  /// For tune-offline: whatever the mode, borrow nothing, and finish a search that was cut short.
+  exact,
+};
+
+enum class Origin : std::uint8_t { tuned, stored, borrowed, default_plan };
+
+struct Selection {
+  std::shared_ptr<const Executable> executable;
+  Origin origin;
+  /// For the default plan, only the candidate is set.
+  cache::Winner winner;
+};
+
+Selection select(const Call& call, Effort effort);
+
+}  // namespace tiletune::detail

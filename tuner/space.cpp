@@ -1,0 +1,174 @@
+#include "tuner/space.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include "tuner/errors.h"
+#include "tuner/key.h"
+
+namespace tiletune::detail {
+namespace {
+
+void check_operand(const Operand& operand, const Plan& plan, std::span<const Argument> arguments) {
+  if (operand.source == Operand::Source::literal) return;
+  const bool is_scratch = operand.source == Operand::Source::scratch;
+  const auto count = is_scratch ? std::ssize(plan.scratch) : std::ssize(arguments);
+  if (operand.index < 0 || operand.index >= count) {
+    fail("a launch passes {} {}, counting from 0, and there are {}",
+         is_scratch ? "scratch tensor" : "argument", operand.index, count);
+  }
+}
+
+Plan completed(Plan plan, std::span<const Argument> arguments) {
+  for (Launch& launch : plan.launches) {
+    for (const auto& [name, value] : launch.config) check_identifier(name);
+    if (!launch.block) launch.block = launch.config.find("threads");
+    if (!launch.block) fail("{} needs a block rule, or a parameter named threads", launch.entry);
+    if (!launch.operands) {
+      launch.operands.emplace();
+      for (int i = 0; i < std::ssize(arguments); ++i) {
+        if (arguments[i].role != Argument::Role::constant) launch.operands->push_back(Operand::argument(i));
+      }
+    }
+    if (launch.operands->size() > max_arguments) fail("a launch has at most {} operands", max_arguments);
+    for (const Operand& operand : *launch.operands) check_operand(operand, plan, arguments);
+  }
+  return plan;
+}
+
+bool within(const Dim3& dims, std::int64_t least, const Dim3& most) {
+  return std::min({dims.x, dims.y, dims.z}) >= least && dims.x <= most.x && dims.y <= most.y &&
+         dims.z <= most.z;
+}
+
+bool can_launch(const Launch& launch, const Gpu& gpu) {
+  const auto& [entry, config, grid, block, cluster, shared_bytes, operands] = launch;
+  return within(grid, 0, {INT32_MAX, 65535, 65535}) && within(block.value(), 1, {1024, 1024, 64}) &&
+         block.value().count() <= 1024 && within(cluster, 1, {16, 16, 16}) &&
+         cluster.count() <= gpu.cluster_blocks && grid.x % cluster.x == 0 &&
+         grid.y % cluster.y == 0 && grid.z % cluster.z == 0 && shared_bytes >= 0 &&
+         shared_bytes <= gpu.shared_bytes;
+}
+
+int position_nearest(const Parameter& parameter, std::int64_t wanted) {
+  const auto gap = [=](std::int64_t value) {
+    return std::abs(static_cast<double>(value) - static_cast<double>(wanted));
+  };
+  return static_cast<int>(std::ranges::min_element(parameter.values, {}, gap) - parameter.values.begin());
+}
+
+}  // namespace
+
+Space::Space(const Call& call)
+    : spec_(call.definition.spec), arguments_(call.arguments), problem_(call.arguments, call.device.gpu()) {}
+
+Config Space::config(const Candidate& candidate) const {
+  Config config;
+  auto choice = candidate.choices.begin();
+  for (const Parameter& parameter : algorithm(candidate.algorithm).space) {
+    config.set(parameter.name, parameter.values[*choice++]);
+  }
+  return config;
+}
+
+std::string Space::name(const Candidate& candidate) const {
+  const std::string& prefix = algorithm(candidate.algorithm).name;
+  const std::string values = to_string(config(candidate));
+  return prefix + (prefix.empty() || values.empty() ? "" : " ") + values;
+}
+
+std::optional<Candidate> Space::find(const std::string& name) const {
+  for (int index = 0; index < algorithm_count(); ++index) {
+    Candidate candidate{index, {}};
+    for (const Parameter& parameter : algorithm(index).space) {
+      std::int64_t value = 0;
+      const std::size_t at = (" " + name).find(" " + parameter.name + "=");
+      if (at != std::string::npos) std::istringstream(name.substr(at + parameter.name.size() + 1)) >> value;
+      candidate.choices.push_back(position_nearest(parameter, value));
+    }
+    if (this->name(candidate) == name && is_valid(candidate)) return candidate;
+  }
+  return std::nullopt;
+}
+
+Plan Space::plan(const Candidate& candidate) const {
+  return completed(algorithm(candidate.algorithm).plan(config(candidate), problem_), arguments_);
+}
+
+std::optional<Plan> Space::reference_plan() const {
+  if (!spec_.reference) return std::nullopt;
+  return completed(spec_.reference(problem_), arguments_);
+}
+
+bool Space::is_valid(const Candidate& candidate) const {
+  const Rule<bool>& valid = algorithm(candidate.algorithm).valid;
+  if (valid && !valid(config(candidate), problem_)) return false;
+  return std::ranges::all_of(plan(candidate).launches,
+                             [&](const Launch& launch) { return can_launch(launch, problem_.gpu()); });
+}
+
+std::vector<Candidate> Space::combinations(int index) const {
+  std::vector<Candidate> all{{index, {}}};
+  for (const Parameter& parameter : algorithm(index).space) {
+    for (const Candidate& start : std::exchange(all, {})) {
+      for (int choice = 0; choice < std::ssize(parameter.values); ++choice) {
+        all.emplace_back(start).choices.push_back(choice);
+      }
+    }
+  }
+  return all;
+}
+
+std::vector<Candidate> Space::valid_candidates() const {
+  std::vector<Candidate> valid;
+  for (int index = 0; index < algorithm_count(); ++index) {
+    for (Candidate& candidate : combinations(index)) {
+      if (is_valid(candidate)) valid.push_back(std::move(candidate));
+    }
+  }
+  return valid;
+}
+
+std::optional<Config> Space::preference(int index) const {
+  return algorithm(index).prefer ? algorithm(index).prefer(problem_) : Config{};
+}
+
+std::optional<Candidate> Space::nearest_valid(int index, const Config& preferred) const {
+  Candidate wanted{index, {}};
+  for (const Parameter& parameter : algorithm(index).space) {
+    const std::int64_t usual = parameter.default_value.value_or(parameter.values.front());
+    wanted.choices.push_back(position_nearest(parameter, preferred.find(parameter.name).value_or(usual)));
+  }
+  if (is_valid(wanted)) return wanted;
+
+  std::vector<Candidate> all = combinations(index);
+  std::ranges::stable_sort(all, {}, [&](const Candidate& other) { return distance(other, wanted); });
+  const auto found = std::ranges::find_if(all, [&](const Candidate& other) { return is_valid(other); });
+  return found == all.end() ? std::nullopt : std::optional(*found);
+}
+
+Candidate Space::default_candidate() const {
+  // An algorithm that declines to be the default is still better than none.
+  for (const bool willing : {true, false}) {
+    for (int index = 0; index < algorithm_count(); ++index) {
+      const std::optional<Config> preferred = preference(index);
+      if (preferred.has_value() != willing) continue;
+      if (auto found = nearest_valid(index, preferred.value_or(Config{}))) return *std::move(found);
+    }
+  }
+  fail("no candidate is valid, and within the device's limits on grids, blocks and shared memory, "
+       "for ({})", describe_problem(arguments_));
+}
+
+std::vector<Candidate> Space::starts() const {
+  std::vector<Candidate> starts{default_candidate()};
+  for (int index = 0; index < algorithm_count(); ++index) {
+    if (index == starts.front().algorithm) continue;
+    if (auto found = nearest_valid(index, preference(index).value_or(Config{}))) {
+      starts.push_back(*std::move(found));
+    }
+  }
+  return starts;
+}
+
+}  // namespace tiletune::detail

@@ -1,0 +1,67 @@
+#include "tuner/trial/arena.h"
+
+#include <algorithm>
+
+namespace tiletune::detail {
+
+Arena::Arena(std::span<const Argument> arguments) {
+  std::vector<Region> tensors;
+  for (const Argument& argument : arguments) {
+    const std::span<std::byte> extent = argument.tensor.extent();
+    if (extent.empty()) continue;
+    tensors.push_back({extent.data(), extent.size(), argument.is_read(), argument.is_written(), argument.tensor.dtype()});
+  }
+  std::ranges::sort(tensors, {}, &Region::origin);
+  for (const Region& next : tensors) {
+    if (regions.empty() || next.origin >= regions.back().origin + regions.back().bytes) {
+      regions.push_back(next);
+      continue;
+    }
+    Region& last = regions.back();
+    last.bytes = std::max<std::size_t>(last.bytes, next.origin + next.bytes - last.origin);
+    last.is_read |= next.is_read;
+    last.is_written |= next.is_written;
+  }
+
+  std::ranges::stable_partition(regions, &Region::is_written);
+  for (Region& region : regions) {
+    region.begin = bytes;
+    region.offset = bytes + guard_bytes + reinterpret_cast<std::uintptr_t>(region.origin) % allocation_alignment;
+    region.end = bytes = round_up(region.offset + region.bytes + guard_bytes);
+    if (region.is_written) written_bytes = bytes;
+  }
+}
+
+std::vector<Argument> Arena::relocate(std::span<const Argument> arguments, std::byte* base) const {
+  std::vector<Argument> moved(arguments.begin(), arguments.end());
+  for (Argument& argument : moved) {
+    const TensorView& tensor = argument.tensor;
+    const auto* const address = static_cast<const std::byte*>(tensor.data());
+    const auto region = std::ranges::find_if(regions, [&](const Region& one) {
+      return address >= one.origin && address < one.origin + one.bytes;
+    });
+    const std::byte* const target = tensor.numel() == 0 ? nullptr : base + region->offset + (address - region->origin);
+    argument.tensor = {target, tensor.dtype(), tensor.sizes(), tensor.strides()};
+  }
+  return moved;
+}
+
+Buffer Arena::take_snapshot(Device& device, StreamHandle stream) const {
+  Buffer snapshot(device, bytes);
+  for (const Region& region : regions) {
+    std::byte* const data = snapshot.data() + region.offset;
+    // NaN around an input spoils the results of a candidate that reads past it.
+    const unsigned char guard = region.is_written ? guard_byte : poison_byte(DType::float32);
+    device.fill(snapshot.data() + region.begin, guard, region.offset - region.begin, stream);
+    device.fill(data + region.bytes, guard, region.end - region.offset - region.bytes, stream);
+    if (region.is_read) {
+      device.copy(data, region.origin, region.bytes, stream);
+    } else {
+      device.fill(data, poison_byte(region.dtype), region.bytes, stream);
+    }
+  }
+  device.synchronize(stream);
+  return snapshot;
+}
+
+}  // namespace tiletune::detail

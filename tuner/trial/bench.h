@@ -1,0 +1,28 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "tuner/trial/checker.h"
+
+namespace tiletune::detail {
+
+/// Checks and times the plans of one problem, in the process that it is in.
+class Bench {
+ public:
+  Bench(Device& device, Timer& timer, const TrialSetup& setup, const std::byte* snapshot);
+
+  /// Any request but `open` and `close`. After the verdict `faults`, the device is of no more use.
+  Reply serve(const Request& request);
+
+ private:
+  Verdict try_candidate(const Executable& plan);
+  std::vector<std::vector<double>> race(std::span<const Executable> plans, int rounds);
+
+  Device& device_;
+  Timer& timer_;
+  Tools tools_;
+  Checker checker_;
+};
+
+}  // namespace tiletune::detail

@@ -1,0 +1,196 @@
+#include "tuner/trial/checker.h"
+
+#include "tuner/errors.h"
+
+namespace tiletune::detail {
+namespace {
+
+constexpr double generated_size = 0.5;
+
+struct Tolerance {
+  double relative;
+  /// The type's least step, which is all the precision that its subnormals have.
+  double absolute;
+};
+
+/// Two steps of a 16-bit type. The wider ones leave room for long sums in another order.
+Tolerance tolerance_of(DType dtype) {
+  if (dtype == DType::float16) return {0x1p-9, 0x1p-24};
+  if (dtype == DType::bfloat16) return {0x1p-6, 0x1p-133};
+  if (dtype == DType::float32) return {1e-4, 0x1p-149};
+  return {1e-10, 0};
+}
+
+bool is_float_tensor(const Argument& argument) {
+  return argument.is_tensor() && is_floating(argument.tensor.dtype());
+}
+
+trial::Comparison same_bytes(const std::byte* got, const std::byte* expected, std::size_t bytes) {
+  const bool in_words = (reinterpret_cast<std::uintptr_t>(got) | bytes) % 8 == 0;
+  return {got, expected, static_cast<long long>(in_words ? bytes / 8 : bytes),
+          in_words ? trial::Element::bits64 : trial::Element::bits8, 0, 0, 0};
+}
+
+bool any(const trial::Findings& found) { return found.wrong + found.skipped + found.stray > 0; }
+
+}  // namespace
+
+Checker::Checker(Device& device, Tools& tools, const TrialSetup& setup, const std::byte* snapshot)
+    : device_(device),
+      stream_(device.trial_stream()),
+      tools_(tools),
+      tolerance_(setup.tolerance),
+      arena_(setup.arguments),
+      snapshot_(snapshot),
+      work_(device, arena_.bytes),
+      arguments_(arena_.relocate(setup.arguments, work_.data())),
+      guard_(device, guard_bytes) {
+  device_.fill(guard_.data(), guard_byte, guard_bytes, stream_);
+}
+
+Verdict Checker::set_reference(const Executable& plan, bool generate) {
+  expected_ = {};
+  for (const Data data : {generated, real}) {
+    if (data == generated && !generate) continue;
+    if (Verdict verdict = run(plan, data); verdict.status != status::ok) return verdict;
+    Expectation& expected = expected_[data].emplace(Expectation{Buffer(device_, arena_.written_bytes), {}});
+    device_.copy(expected.image.data(), work_.data(), arena_.written_bytes, stream_);
+    for (const Argument& argument : arguments_) {
+      expected.scales.push_back(argument.is_written() ? mean_size(argument) : 0);
+    }
+  }
+
+  // Sums of centred data come to almost nothing, though their rounding errors do not. What the
+  // generated inputs came to says how large the results of such inputs could have been.
+  if (generate) {
+    rewind();
+    const double ratio = largest_input_size() / generated_size;
+    for (std::size_t i = 0; i < arguments_.size(); ++i) {
+      double& scale = expected_[real].value().scales[i];
+      scale = std::max(scale, expected_[generated].value().scales[i] * ratio);
+    }
+  }
+  device_.synchronize(stream_);
+  return {};
+}
+
+Verdict Checker::check(const Executable& plan) {
+  for (const Data data : {generated, real}) {
+    if (!expected_[data]) continue;
+    Verdict verdict = run(plan, data);
+    if (verdict.status == status::ok) verdict = check_outputs(data);
+    if (verdict.status != status::ok) return verdict;
+  }
+  return {};
+}
+
+void Checker::rewind() {
+  for (const Arena::Region& region : arena_.regions) {
+    if (region.is_read && region.is_written) {
+      device_.copy(work_.data() + region.offset, snapshot_ + region.offset, region.bytes, stream_);
+    }
+  }
+}
+
+void Checker::launch(const Executable& plan) {
+  Stream stream(stream_);
+  stream.allocator = this;
+  plan.launch(stream, arguments_);
+}
+
+void* Checker::allocate(std::size_t bytes, int, CUstream_st*) {
+  if (scratch_.size() < bytes + 2 * guard_bytes) {
+    device_.synchronize(stream_);
+    scratch_ = {};
+    scratch_ = Buffer(device_, bytes + 2 * guard_bytes);
+  }
+  return scratch_.data() + guard_bytes;
+}
+
+Verdict Checker::run(const Executable& plan, Data data) {
+  device_.copy(work_.data(), snapshot_, arena_.bytes, stream_);
+  unsigned seed = 0;
+  for (const Argument& argument : arguments_) {
+    if (data == generated && argument.is_read() && is_float_tensor(argument)) {
+      tools_.generate(argument.tensor.extent(), argument.tensor.dtype(), ++seed);
+    }
+  }
+  if (const std::size_t bytes = plan.scratch_bytes(); bytes > 0) {
+    void* const scratch = allocate(bytes, 0, stream_);
+    device_.fill(scratch_.data(), guard_byte, bytes + 2 * guard_bytes, stream_);
+    device_.fill(scratch, poison_byte(DType::float32), bytes, stream_);
+  }
+  launch(plan);
+  return check_bounds(plan, data);
+}
+
+Verdict Checker::check_bounds(const Executable& plan, Data data) {
+  std::vector<trial::Comparison> comparisons;
+  std::vector<const char*> places;
+  const auto unchanged = [&](const char* place, std::size_t begin, std::size_t end) {
+    comparisons.push_back(same_bytes(work_.data() + begin, snapshot_ + begin, end - begin));
+    places.push_back(place);
+  };
+  for (const Arena::Region& region : arena_.regions) {
+    if (!region.is_written) continue;
+    unchanged("before the start of an output", region.begin, region.offset);
+    unchanged("past the end of an output", region.offset + region.bytes, region.end);
+  }
+  if (data == real) {
+    unchanged("to a tensor that is passed with in(), not inout()", arena_.written_bytes, arena_.bytes);
+  }
+  if (plan.scratch_bytes() > 0) {
+    for (const std::size_t offset : {std::size_t{0}, guard_bytes + plan.scratch_bytes()}) {
+      comparisons.push_back(same_bytes(scratch_.data() + offset, guard_.data(), guard_bytes));
+      places.push_back("outside its scratch");
+    }
+  }
+
+  const std::vector<trial::Findings> findings = tools_.compare(comparisons);
+  const auto found = std::ranges::find_if(findings, any);
+  if (found == findings.end()) return {};
+  return {status::out_of_bounds, fmt::format("it writes {}", places[found - findings.begin()])};
+}
+
+Verdict Checker::check_outputs(Data data) {
+  const Expectation& expected = expected_[data].value();
+  std::vector<trial::Comparison> comparisons;
+  for (std::size_t i = 0; i < arguments_.size(); ++i) {
+    const DType dtype = arguments_[i].tensor.dtype();
+    const auto got = arguments_[i].is_written() ? arguments_[i].tensor.extent() : std::span<std::byte>{};
+    const double relative = tolerance_.value_or(tolerance_of(dtype).relative);
+    comparisons.push_back({
+        .got = got.data(),
+        .expected = got.empty() ? nullptr : expected.image.data() + (got.data() - work_.data()),
+        .count = std::ssize(got) / size_of(dtype),
+        .element = Tools::element_of(dtype),
+        .relative = relative,
+        .absolute = relative == 0 ? 0 : relative * expected.scales[i] + tolerance_of(dtype).absolute,
+        .poison = 0x0101010101010101ULL * poison_byte(dtype) >> (64 - 8 * size_of(dtype)),
+    });
+  }
+
+  const std::vector<trial::Findings> findings = tools_.compare(comparisons);
+  const auto found = std::ranges::find_if(findings, any);
+  if (found == findings.end()) return {};
+  const auto argument = found - findings.begin();
+  const auto [count, what] = found->skipped > 0 ? std::pair(found->skipped, "are not written")
+                             : found->stray > 0 ? std::pair(found->stray, "are written that it leaves alone")
+                                                : std::pair(found->wrong, "have other values");
+  return {status::wrong, fmt::format("in argument {}, {} of {} elements {}, on {} data", argument, count,
+                                     comparisons[argument].count, what, data == real ? "the caller's" : "generated")};
+}
+
+double Checker::mean_size(const Argument& argument) {
+  return is_float_tensor(argument) ? tools_.mean_size(argument.tensor.extent(), argument.tensor.dtype()) : 0;
+}
+
+double Checker::largest_input_size() {
+  double largest = 0;
+  for (const Argument& argument : arguments_) {
+    if (argument.is_read()) largest = std::max(largest, mean_size(argument));
+  }
+  return largest;
+}
+
+}  // namespace tiletune::detail

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "tuner/executable.h"
+#include "tuner/trial/arena.h"
+#include "tuner/trial/messages.h"
+#include "tuner/trial/tools.h"
+
+namespace tiletune::detail {
+
+/// Runs plans on a copy of a problem, and judges what they did to it.
+///
+/// Each plan runs on the caller's data and on generated data, since a warm-up call on zeros or an
+/// overflowed batch of NaN would prove nothing.
+class Checker : private Allocator {
+ public:
+  Checker(Device& device, Tools& tools, const TrialSetup& setup, const std::byte* snapshot);
+
+  /// The copy, for which plans must be loaded.
+  std::span<const Argument> arguments() const { return arguments_; }
+
+  Verdict set_reference(const Executable& plan, bool generate);
+  /// A plan that passes leaves the caller's inputs in place, for `launch`.
+  Verdict check(const Executable& plan);
+
+  /// Restores what a launch both reads and writes.
+  void rewind();
+  void launch(const Executable& plan);
+
+ private:
+  enum Data : std::uint8_t { generated, real };
+
+  struct Expectation {
+    /// The written part of the arena, as the reference left it.
+    Buffer image;
+    /// By argument: the size against which a float's error is measured.
+    std::vector<double> scales;
+  };
+
+  void* allocate(std::size_t bytes, int device, CUstream_st* stream) override;
+  void release(void*, int, CUstream_st*) noexcept override {}
+
+  Verdict run(const Executable& plan, Data data);
+  Verdict check_bounds(const Executable& plan, Data data);
+  Verdict check_outputs(Data data);
+  double mean_size(const Argument& argument);
+  double largest_input_size();
+
+  Device& device_;
+  StreamHandle stream_;
+  Tools& tools_;
+  std::optional<double> tolerance_;
+  Arena arena_;
+  const std::byte* snapshot_;
+  Buffer work_;
+  std::vector<Argument> arguments_;
+  Buffer guard_;
+  Buffer scratch_;
+  std::array<std::optional<Expectation>, 2> expected_;
+};
+
+}  // namespace tiletune::detail

@@ -1,0 +1,271 @@
+#include "tuner/tuning.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <ranges>
+
+#include "tuner/errors.h"
+#include "tuner/log.h"
+#include "tuner/process.h"
+#include "tuner/trial/lab.h"
+#include "tuner/trial/statistics.h"
+
+namespace tiletune::detail {
+namespace {
+
+constexpr std::size_t emulator_candidates = 4;
+
+// The fastest few are timed again, interleaved, so that drift favours none of them.
+constexpr std::size_t max_finalists = 5;
+constexpr double finalist_margin = 1.15;
+constexpr double final_microseconds = 250e3;
+constexpr double min_rounds = 3;
+constexpr double max_rounds = 11;
+
+// Once the budget is spent, this many failures with no success end the search.
+constexpr std::size_t hopeless = 3;
+
+bool passed(const cache::Trial& trial) { return trial.status == status::ok; }
+
+class Tuning {
+ public:
+  Tuning(const Call& call, const Space& space, const cache::Key& key, Session& session, Worker& worker)
+      : call_(call),
+        space_(space),
+        key_(key),
+        session_(session),
+        builder_{call.device.compiler(), session.store, call.arguments},
+        lab_(call, session.settings.worker ? &worker : nullptr),
+        candidates_(space.valid_candidates()) {}
+
+  cache::Winner run() {
+    std::vector<std::size_t> starts;
+    for (const Candidate& start : space_.starts()) {
+      starts.push_back(std::ranges::find(candidates_, start) - candidates_.begin());
+    }
+    recall();
+    do {
+      timer_changed_ = false;
+      search(candidates_, starts, limit(), [&](auto batch) { return evaluate(batch); });
+    } while (timer_changed_);
+
+    const cache::Trial& best = trials_.at(hold_final());
+    const auto usual = trials_.find(starts.front());
+    cache::Winner winner{best.candidate, call_.definition.space_digest, !out_of_time_, best.timer,
+                         best.microseconds, usual == trials_.end() ? 0 : usual->second.microseconds};
+    save(winner);
+    report(winner);
+    return winner;
+  }
+
+ private:
+  std::size_t limit() const {
+    if (session_.settings.max_candidates > 0) return session_.settings.max_candidates;
+    return call_.device.gpu().sm == 0 ? emulator_candidates : candidates_.size();
+  }
+
+  void recall() {
+    std::map<std::string, cache::Trial> stored;
+    for (cache::Trial& trial : session_.store.trials(key_)) stored.emplace(trial.candidate, trial);
+    for (std::size_t i = 0; i < candidates_.size() && !stored.empty(); ++i) {
+      const auto trial = stored.find(space_.name(candidates_[i]));
+      if (trial != stored.end()) trials_.emplace(i, trial->second);
+    }
+    if (const auto first = fastest(); !first.empty()) keep_times_of(trials_.at(first.front()).timer);
+  }
+
+  /// Returns whether any were dropped.
+  bool keep_times_of(const std::string timer) {  // NOLINT(performance-unnecessary-value-param): it may be in trials_
+    return std::erase_if(trials_, [&](const auto& entry) {
+             return passed(entry.second) && entry.second.timer != timer;
+           }) > 0;
+  }
+
+  /// The candidates that passed, fastest first.
+  std::vector<std::size_t> fastest() const {
+    std::vector<std::size_t> order;
+    for (const auto& [index, trial] : trials_) {
+      if (passed(trial)) order.push_back(index);
+    }
+    std::ranges::stable_sort(order, {}, [&](std::size_t index) { return trials_.at(index).microseconds; });
+    return order;
+  }
+
+  std::optional<std::vector<double>> evaluate(std::span<const std::size_t> batch) {
+    std::vector<std::size_t> fresh;
+    std::ranges::copy_if(batch, std::back_inserter(fresh), [&](auto i) { return !trials_.contains(i); });
+    if (!fresh.empty()) {
+      if (must_stop(deadline_)) return std::nullopt;
+      if (!fastest().empty()) save(std::nullopt);  // So that a kill loses one batch at most.
+      try_all(fresh);
+      if (timer_changed_) return std::nullopt;
+    }
+    std::vector<double> times;
+    for (const std::size_t index : batch) {
+      const auto trial = trials_.find(index);
+      const bool has_time = trial != trials_.end() && passed(trial->second);
+      times.push_back(has_time ? trial->second.microseconds : std::numeric_limits<double>::infinity());
+    }
+    return times;
+  }
+
+  bool must_stop(Clock::time_point deadline) {
+    const bool stop = Clock::now() > deadline && (!fastest().empty() || tried_.size() >= hopeless);
+    out_of_time_ |= stop;
+    return stop;
+  }
+
+  void try_all(std::span<const std::size_t> batch) {
+    lab_.start_worker();  // It gets ready while we compile.
+    std::vector<Order> orders;
+    for (const std::size_t index : batch) orders.push_back(order_for(space_.plan(candidates_[index])));
+    orders.front().required = true;
+    const bool opening = !lab_.is_open();
+    const std::optional<Plan> reference = opening ? known_reference() : std::nullopt;
+    if (reference) orders.push_back(order_for(*reference, true));
+    if (opening) orders.push_back(lab_.tools_order());
+
+    const std::vector<Build> builds = builder_.build(orders, deadline_);
+    for (const Build& build : builds | std::views::take(batch.size())) {
+      Process::get().compiled += build.is_new ? 1 : 0;
+      if (build.compiled) check_arguments(*build.compiled, call_.arguments);
+    }
+    if (opening) {
+      lab_.open(builds.back());
+      if (reference) adopt_reference(builds[batch.size()]);
+      timer_changed_ = keep_times_of(lab_.timer());
+      if (timer_changed_) return;
+    }
+
+    // What the budget was spent on compiling deserves its trial.
+    const auto deadline = std::max(deadline_, after(session_.settings.budget_seconds / 4));
+    for (std::size_t i = 0; i < batch.size() && !must_stop(deadline); ++i) try_one(batch[i], builds[i]);
+  }
+
+  Order order_for(Plan plan, bool required = false) const {
+    return {&call_.definition.source, std::move(plan), required};
+  }
+
+  /// The author's reference, or a candidate that agreed with the reference in an earlier search.
+  std::optional<Plan> known_reference() const {
+    if (auto plan = space_.reference_plan()) return plan;
+    const std::vector<std::size_t> trusted = fastest();
+    return trusted.empty() ? std::nullopt : std::optional(space_.plan(candidates_[trusted.front()]));
+  }
+
+  void adopt_reference(const Build& build) {
+    if (build.error) fail("the reference does not compile:\n{}", *build.error);
+    check_arguments(build.compiled.value(), call_.arguments);
+    const Verdict verdict = lab_.set_reference(*build.compiled);
+    if (verdict.status != status::ok) fail("the reference {}: {}", verdict.status, verdict.detail);
+  }
+
+  void try_one(std::size_t index, const Build& build) {
+    if (!build.compiled && !build.error) {
+      out_of_time_ = true;
+      return;
+    }
+    Verdict verdict = build.error ? Verdict{status::does_not_compile, *build.error} : Verdict{};
+    // Until there is a reference, the first candidate that runs cleanly becomes it.
+    const bool becomes_reference = build.compiled && !lab_.has_reference();
+    if (becomes_reference) verdict = lab_.set_reference(*build.compiled);
+    if (verdict.status == status::ok) verdict = lab_.try_candidate(build.compiled.value());
+    if (becomes_reference && verdict.status == status::wrong) {
+      throw Unavailable("its results differ from run to run by more than the tolerance");
+    }
+
+    const cache::Trial& trial = trials_[index] = {space_.name(candidates_[index]), verdict.status,
+                                                  verdict.detail, lab_.timer(), verdict.microseconds};
+    tried_.push_back(index);
+    unsaved_.push_back(index);
+    if (passed(trial)) {
+      ++Process::get().timed;
+      compiled_.emplace(index, build.compiled.value());
+      log(LogLevel::trials, "  {:10.2f} us  {}", trial.microseconds, trial.candidate);
+    } else {
+      log(LogLevel::trials, "  {:>13}  {}: {}: {}", "rejected", trial.candidate, trial.status, trial.detail);
+    }
+  }
+
+  /// Returns the winner.
+  std::size_t hold_final() {
+    std::vector<std::size_t> contenders = fastest();
+    if (contenders.empty()) {
+      const cache::Trial& first = tried_.empty() ? trials_.begin()->second : trials_.at(tried_.front());
+      fail("none of the {} candidates tried for ({}) works. The first, {}, {}:\n{}", trials_.size(),
+           key_.problem, first.candidate, first.status, first.detail);
+    }
+    const double cutoff = trials_.at(contenders.front()).microseconds * finalist_margin;
+    std::erase_if(contenders, [&](std::size_t index) { return trials_.at(index).microseconds > cutoff; });
+    contenders.resize(std::min(contenders.size(), max_finalists));
+
+    // Those recalled from the cache stand on their stored times.
+    std::vector<std::size_t> finalists;
+    std::vector<CompiledPlan> plans;
+    for (const std::size_t index : contenders) {
+      if (!compiled_.contains(index)) continue;
+      finalists.push_back(index);
+      plans.push_back(compiled_.at(index));
+    }
+    if (!plans.empty()) {
+      const double rounds = final_microseconds / (cutoff * static_cast<double>(plans.size()));
+      const auto times = lab_.race(plans, static_cast<int>(std::clamp(rounds, min_rounds, max_rounds)));
+      for (std::size_t i = 0; i < finalists.size(); ++i) {
+        cache::Trial& trial = trials_.at(finalists[i]);
+        trial.microseconds = median(times[i]);
+        trial.spread = quantile(times[i], 0.75) - quantile(times[i], 0.25);
+        unsaved_.push_back(finalists[i]);
+      }
+    }
+    return std::ranges::min(contenders, {}, [&](std::size_t index) { return trials_.at(index).microseconds; });
+  }
+
+  void save(const std::optional<cache::Winner>& winner) {
+    std::vector<cache::Trial> trials;
+    for (const std::size_t index : std::exchange(unsaved_, {})) trials.push_back(trials_.at(index));
+    if (winner || !trials.empty()) session_.store.save(key_, trials, winner);
+  }
+
+  void report(const cache::Winner& winner) const {
+    log(LogLevel::info, "{}: ({}) won by {} at {:.2f} us, of {} tried in {:.2f} s{}", key_.kernel,
+        key_.problem, winner.candidate, winner.microseconds, tried_.size(), seconds_since(start_),
+        out_of_time_ ? ", when the budget ran out" : "");
+    const auto dissenters = std::ranges::count_if(tried_, [&](std::size_t index) {
+      return trials_.at(index).status == status::wrong;
+    });
+    if (dissenters > 1 && 2 * dissenters > std::ssize(tried_) && !call_.definition.spec.reference) {
+      log(LogLevel::warnings,
+          "{}: {} of {} candidates disagree with the default plan for ({}); if they are right, give "
+          "the kernel a reference or a tolerance", key_.kernel, dissenters, tried_.size(), key_.problem);
+    }
+  }
+
+  const Call& call_;
+  const Space& space_;
+  const cache::Key& key_;
+  Session& session_;
+  const Clock::time_point start_ = Clock::now();
+  const Clock::time_point deadline_ = after(session_.settings.budget_seconds);
+  const Builder builder_;
+  Lab lab_;
+  const std::vector<Candidate> candidates_;
+
+  // These name a candidate by its position in `candidates_`.
+  std::map<std::size_t, cache::Trial> trials_;
+  std::map<std::size_t, CompiledPlan> compiled_;
+  std::vector<std::size_t> tried_;
+  std::vector<std::size_t> unsaved_;
+
+  bool out_of_time_ = false;
+  bool timer_changed_ = false;
+};
+
+}  // namespace
+
+cache::Winner tune(const Call& call, const Space& space, const cache::Key& key, Session& session,
+                   Worker& worker) {
+  return Tuning(call, space, key, session, worker).run();
+}
+
+}  // namespace tiletune::detail

@@ -1,0 +1,43 @@
+// What a thread does while it waits for tuning: it stays interruptible, and says why it is slow.
+#pragma once
+
+#include <chrono>
+#include <string>
+
+namespace tiletune::detail {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+inline constexpr std::chrono::milliseconds poll_interval{20};
+
+inline Clock::time_point after(double seconds) {
+  return Clock::now() + std::chrono::duration_cast<Clock::duration>(Seconds(seconds));
+}
+
+inline double seconds_since(Clock::time_point start) {
+  return Seconds(Clock::now() - start).count();
+}
+
+/// Every wait calls this at least once each `poll_interval`. It throws what the interrupt check does.
+void keep_waiting();
+
+/// Lets a front end abandon tuning, on Ctrl-C, by throwing from `check`.
+void set_interrupt_check(void (*check)());
+
+/// If this thread is still waiting a second later, shows `message` on a terminal.
+class Notice {
+ public:
+  explicit Notice(std::string message);
+  Notice(const Notice&) = delete;
+  Notice& operator=(const Notice&) = delete;
+  ~Notice();
+
+ private:
+  friend void keep_waiting();
+
+  std::string message_;
+  Clock::time_point due_ = after(1);
+};
+
+}  // namespace tiletune::detail

@@ -1,0 +1,122 @@
+#include "tuner/worker/client.h"
+
+#include <dlfcn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+
+#include "tuner/errors.h"
+#include "tuner/finally.h"
+#include "tuner/log.h"
+#include "tuner/subprocess.h"
+#include "tuner/worker/channel.h"
+#include "tuner/worker/protocol.h"
+
+namespace tiletune::detail {
+namespace {
+
+// Found while the library loads, since its path may be relative to the directory of that moment.
+const std::filesystem::path* const library_directory = [] {
+  Dl_info library{};
+  dladdr(static_cast<const void*>(&library_directory), &library);
+  std::error_code ignored;
+  return new std::filesystem::path(std::filesystem::canonical(library.dli_fname, ignored).parent_path());
+}();
+
+constexpr int close_milliseconds = 5000;
+
+}  // namespace
+
+std::filesystem::path worker_path() { return *library_directory / "tiletune-worker"; }
+
+void Worker::start() {
+  try {
+    spawn_if_absent();
+  } catch (const Unavailable& obstacle) {
+    log(LogLevel::trials, "{}", obstacle.what());
+  }
+}
+
+void Worker::spawn_if_absent() {
+  // It never speaks unasked, so anything to read is the end of one that has left.
+  if (pid_ != 0 && wait_for_message(socket_, 0)) stop();
+  if (pid_ != 0) return;
+
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    throw Unavailable(fmt::format("cannot make a socket: {}", std::strerror(errno)));
+  }
+  const Finally close_unused([&] {
+    close(ends[1]);
+    if (pid_ == 0) close(ends[0]);
+  });
+  pid_ = spawn({worker_path(), device_address_, std::to_string(getpid())}, {{ends[1], worker_socket}});
+  socket_ = ends[0];
+  log(LogLevel::info, "started a worker, process {}", pid_);
+}
+
+Reply Worker::ask(const Request& request, double seconds) {
+  if (request.kind == Request::Kind::open) spawn_if_absent();
+  try {
+    return send_message(socket_, encode(request)) ? await_reply(seconds) : explain_death();
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+Reply Worker::await_reply(double seconds) {
+  const Clock::time_point deadline = after(seconds);
+  for (;;) {
+    // Read the clock first: if we were suspended meanwhile, the reply has had its chance.
+    const bool late = Clock::now() > deadline;
+    if (wait_for_message(socket_, poll_interval.count())) break;
+    // A fork of ours may hold the worker's end of the socket open after the worker has died.
+    siginfo_t ended{};
+    if (waitid(P_PID, pid_, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid != 0) return explain_death();
+    if (late) {
+      stop();
+      return {{status::too_slow, fmt::format("it had not finished after {:.1f} s", seconds)}};
+    }
+    keep_waiting();
+  }
+  const std::optional<std::string> message = receive_message(socket_);
+  return message ? decode_reply(*message) : explain_death();
+}
+
+Reply Worker::explain_death() {
+  close(socket_);
+  const int ending = wait_for(std::exchange(pid_, 0));
+  if (!WIFSIGNALED(ending)) {
+    return {{status::faults, fmt::format("the worker exited with status {}", WEXITSTATUS(ending))}};
+  }
+  const int signal = WTERMSIG(ending);
+  const std::string cause = fmt::format("the worker ended on a signal: {}", strsignal(signal));
+  if (signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP) throw Unavailable(cause);
+  return {{status::faults, cause}};
+}
+
+void Worker::close_bench() noexcept {
+  if (pid_ == 0) return;
+  if (!send_message(socket_, encode(Request{})) || !wait_for_message(socket_, close_milliseconds) ||
+      !receive_message(socket_)) {
+    stop();
+  }
+}
+
+void Worker::stop() noexcept {
+  if (pid_ == 0) return;
+  // If the program around us has collected it, its number may be another process's by now.
+  if (waitpid(pid_, nullptr, WNOHANG) == 0) {
+    kill(pid_, SIGKILL);
+    wait_for(pid_);
+  }
+  close(socket_);
+  pid_ = 0;
+}
+
+}  // namespace tiletune::detail

@@ -1,0 +1,101 @@
+// tiletune-worker DEVICE PARENT: runs trials for the process that started it.
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <thread>
+
+#include "tuner/cuda/cuda_device.h"
+#include "tuner/cuda/cupti_timer.h"
+#include "tuner/emulator/emulator.h"
+#include "tuner/errors.h"
+#include "tuner/trial/bench.h"
+#include "tuner/worker/channel.h"
+#include "tuner/worker/protocol.h"
+
+namespace tiletune::detail {
+namespace {
+
+// Long enough for a program's first calls to share one worker. It holds about 0.5 GiB of the GPU.
+constexpr int idle_milliseconds = 10000;
+
+/// On a thread of its own, since a candidate may never return. PR_SET_PDEATHSIG would not do: it
+/// fires when the thread that started us ends.
+void leave_with(pid_t parent) {
+  std::thread([parent] {
+    while (getppid() == parent) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    _exit(0);
+  }).detach();
+}
+
+class Server {
+ public:
+  explicit Server(const std::string& address) {
+    try {
+      const bool emulated = address == emulator::address;
+      device_ = emulated ? emulator::open_device() : cuda::open_device(address);
+      device_->enter();
+      if (!emulated) timer_ = cuda::make_cupti_timer(*device_);
+      if (!timer_) timer_ = device_->make_timer();
+    } catch (const Error& error) {
+      failure_ = error.what();
+    }
+  }
+
+  void run() {
+    while (bench_ || wait_for_message(worker_socket, idle_milliseconds)) {
+      const std::optional<std::string> message = receive_message(worker_socket);
+      if (!message || !send_message(worker_socket, encode(serve(decode_request(*message))))) return;
+      if (!failure_.empty()) return;
+    }
+  }
+
+ private:
+  Reply serve(const Request& request) {
+    if (request.kind != Request::Kind::open && request.kind != Request::Kind::close) return bench_->serve(request);
+    bench_.reset();
+    snapshot_.reset();
+    return request.kind == Request::Kind::open ? open(request) : Reply{};
+  }
+
+  /// The reply names a timer if the worker is sound, even when this problem is too large for it.
+  Reply open(const Request& request) {
+    if (!failure_.empty()) return {.obstacle = failure_};
+    try {
+      snapshot_ = device_->map(request.snapshot);
+      bench_ = std::make_unique<Bench>(*device_, *timer_, request.setup, static_cast<const std::byte*>(snapshot_.get()));
+      return {.timer = timer_->name()};
+    } catch (const Error& error) {
+      snapshot_.reset();
+      const bool too_large = dynamic_cast<const OutOfMemory*>(&error) != nullptr;
+      return {.timer = too_large ? timer_->name() : "", .obstacle = error.what()};
+    }
+  }
+
+  std::string failure_;
+  std::unique_ptr<Device> device_;
+  std::unique_ptr<Timer> timer_;
+  std::shared_ptr<void> snapshot_;
+  std::unique_ptr<Bench> bench_;
+};
+
+}  // namespace
+}  // namespace tiletune::detail
+
+int main(int argc, char** argv) {
+  using namespace tiletune::detail;
+  if (argc != 3) {
+    std::fputs("tiletune-worker is started by the tiletune library, not by hand.\n", stderr);
+    return 2;
+  }
+  closefrom(worker_socket + 1);
+  const rlimit no_core{};
+  setrlimit(RLIMIT_CORE, &no_core);  // A candidate's crash is an everyday verdict.
+  std::signal(SIGTTOU, SIG_IGN);     // Our process group is in the terminal's background.
+  leave_with(std::stoi(argv[2]));
+  Server server(argv[1]);
+  server.run();
+  _exit(0);
+}
