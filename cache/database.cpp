@@ -89,9 +89,9 @@ std::vector<Trial> Database::trials(const Key& key) const {
 
 std::optional<Function> Database::function(const std::string& id) const {
   Statement row = connection_.prepare(
-      "SELECT symbol, image, checksum FROM functions JOIN binaries USING (checksum) WHERE id = ?");
+      "SELECT symbol, signature, image, checksum FROM functions JOIN binaries USING (checksum) WHERE id = ?");
   if (!row.bind(id).step()) return std::nullopt;
-  Function function{id, row.text(), std::make_shared<Binary>(row.text())};
+  Function function{id, row.text(), row.text(), std::make_shared<Binary>(row.text())};
   if (function.binary->checksum != row.text()) function.binary = nullptr;
   return function;
 }
@@ -118,14 +118,14 @@ void Database::save(const Key& key, std::span<const Trial> trials,
 void Database::save(std::span<const Function> functions) {
   connection_.transaction([&] {
     std::set<const Binary*> saved;
-    for (const auto& [id, symbol, binary] : functions) {
+    for (const auto& [id, symbol, signature, binary] : functions) {
       if (saved.insert(binary.get()).second) {
         connection_.prepare("REPLACE INTO binaries VALUES (?, ?)")
             .bind(binary->checksum, Blob{binary->image})
             .step();
       }
-      connection_.prepare("REPLACE INTO functions VALUES (?, ?, ?)")
-          .bind(id, symbol, binary->checksum)
+      connection_.prepare("REPLACE INTO functions VALUES (?, ?, ?, ?)")
+          .bind(id, symbol, signature, binary->checksum)
           .step();
     }
   });

@@ -68,6 +68,8 @@ struct Function {
   /// A hash of everything that went into compiling it.
   std::string id;
   std::string symbol;
+  /// Its parameter types.
+  std::string signature;
   std::shared_ptr<const Binary> binary;
 };
 

@@ -53,6 +53,7 @@ CREATE TABLE binaries (
 CREATE TABLE functions (
   id TEXT PRIMARY KEY,
   symbol TEXT NOT NULL,
+  signature TEXT NOT NULL,
   checksum TEXT NOT NULL REFERENCES binaries
 ) WITHOUT ROWID;
 )sql";

@@ -1,0 +1,35 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+# Optimising the tests themselves would double the time of a build, and gain nothing.
+add_compile_options(-O0)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support_sources})
+target_link_libraries(test_support PUBLIC tiletune tiletune_internal GTest::gmock)
+target_compile_definitions(test_support PUBLIC TILETUNE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+add_executable(test_client programs/client.cpp)
+target_link_libraries(test_client PRIVATE test_support)
+
+# One program from the tests in these directories. Its name is their label in CTest.
+function(add_test_program name)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE test_support GTest::gmock_main)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
+  add_dependencies(${name} tiletune-worker)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    PROPERTIES LABELS ${name})
+endfunction()
+
+add_test_program(kernel_tests tile ops)
+add_test_program(thread_tests threads)
+add_test_program(tuner_tests tuner cache cli gpu)
+target_link_libraries(tuner_tests PRIVATE
+  SQLite::SQLite3 nlohmann_json::nlohmann_json CUDA::cudart_static)
+add_dependencies(tuner_tests test_client tune-offline own_kernel softmax_demo)
+
+add_test(NAME Package.IsFoundAndRunsOutsideTheCheckout
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs/use_installed_package ${PROJECT_BINARY_DIR})

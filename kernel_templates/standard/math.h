@@ -1,8 +1,8 @@
 // NVRTC declares the functions itself.
 #pragma once
 
-#define INFINITY __builtin_huge_valf()
-#define NAN __builtin_nanf("")
+#define INFINITY __builtin_bit_cast(float, 0x7f800000)
+#define NAN __builtin_bit_cast(float, 0x7fffffff)
 #define M_E 2.718281828459045
 #define M_LN2 0.6931471805599453
 #define M_LOG2E 1.4426950408889634

@@ -74,14 +74,14 @@ struct Access {
     auto result = Vector::generate([=](int) { return fill; });
     visit(
         i, j, [&] { result = Vector::template load<larger(alignment, sizeof(T))>(address(i, j)); },
-        [&](int k) { result.elements[k] = *address(i, V::is_broadcast(col_dim) ? 0 : j + k); });
+        [&](int k) { result.set(k, *address(i, j + k)); });
     return result;
   }
 
   __forceinline__ void store(int i, int j, const Vector& vector) const {
     visit(
         i, j, [&] { vector.template store<larger(alignment, sizeof(T))>(address(i, j)); },
-        [&](int k) { *address(i, j + k) = vector.elements[k]; });
+        [&](int k) { *address(i, j + k) = vector[k]; });
   }
 };
 
@@ -104,7 +104,7 @@ __forceinline__ auto load(const V& view, Region<Spread, Varying> tile, Fill fill
     raw[i][v] = access.load(i, v * Access::vec, static_cast<typename Access::T>(fill));
   }
   return Fragment<Result, Spread, Varying>::generate([&](int i, int j) {
-    return static_cast<Result>(raw[i][j / Access::vec].elements[j % Access::vec]);
+    return static_cast<Result>(raw[i][j / Access::vec][j % Access::vec]);
   });
 }
 

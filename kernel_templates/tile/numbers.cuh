@@ -32,7 +32,7 @@ inline constexpr bool is_float = is_16_bit_float<T> || is_same<T, float> || is_s
 template <class T>
 using Compute = Conditional<is_16_bit_float<Unqualified<T>>, float, Unqualified<T>>;
 
-inline constexpr float infinity = __builtin_huge_valf();
+inline constexpr float infinity = __builtin_bit_cast(float, 0x7f800000);
 
 /// The value that no other `T` exceeds.
 template <class T>

@@ -7,19 +7,44 @@ namespace tiletune {
 
 namespace detail {
 
-/// What one load or store instruction moves. Declaring it in whole registers keeps the compiler
-/// from splitting the access into elements.
+/// The widest unsigned integer that fits both `Bytes` and a register.
+template <int Bytes>
+using Register = Conditional<Bytes == 1, unsigned char, Conditional<Bytes == 2, unsigned short, unsigned>>;
+
+/// What one load or store instruction moves.
 template <int Bytes>
 struct alignas(Bytes) Word {
-  using Part = Conditional<Bytes == 1, unsigned char, Conditional<Bytes == 2, unsigned short, unsigned>>;
-  Part parts[Bytes / sizeof(Part)];
+  Register<Bytes> parts[Bytes / sizeof(Register<Bytes>)];
 };
 
 }  // namespace detail
 
+/// Narrow elements stay packed in their registers until they are used.
 template <class T, int Size>
 struct Vector {
-  T elements[Size];
+  using Part = Conditional<(sizeof(T) < 4), detail::Register<sizeof(T) * Size>, T>;
+  using Bits = detail::Register<sizeof(T)>;
+  static constexpr int per_part = sizeof(Part) / sizeof(T);
+
+  Part parts[Size / per_part];
+
+  __forceinline__ T operator[](int k) const {
+    if constexpr (sizeof(T) < 4) {
+      return bit_cast<T>(static_cast<Bits>(parts[k / per_part] >> k % per_part * 8 * sizeof(T)));
+    } else {
+      return parts[k];
+    }
+  }
+
+  __forceinline__ void set(int k, T value) {
+    if constexpr (sizeof(T) < 4) {
+      const int shift = k % per_part * 8 * sizeof(T);
+      const unsigned others = parts[k / per_part] & ~(unsigned{static_cast<Bits>(-1)} << shift);
+      parts[k / per_part] = others | unsigned{bit_cast<Bits>(value)} << shift;
+    } else {
+      parts[k] = value;
+    }
+  }
 
   /// `Alignment` is a number of bytes that is known to divide `address`.
   template <int Alignment>
@@ -47,21 +72,18 @@ struct Vector {
   /// The vector whose element k is `element(k)`, converted to `T`.
   template <class Function>
   __forceinline__ static Vector generate(Function element) {
-    if constexpr (is_16_bit_float<T> && is_same<decltype(element(0)), float> && Size % 2 == 0) {
-      unsigned pairs[Size / 2];
+    Vector result{};
+    if constexpr (is_16_bit_float<T> && is_same<decltype(element(0)), float> && Size > 1) {
 #pragma unroll
       for (int k = 0; k < Size; k += 2) {
-        pairs[k / 2] = is_same<T, float16>
-                           ? hardware::round_pair_to_float16(element(k), element(k + 1))
-                           : hardware::round_pair_to_bfloat16(element(k), element(k + 1));
+        result.parts[k / 2] = is_same<T, float16> ? hardware::round_pair_to_float16(element(k), element(k + 1))
+                                                  : hardware::round_pair_to_bfloat16(element(k), element(k + 1));
       }
-      return bit_cast<Vector>(pairs);
     } else {
-      Vector result;
 #pragma unroll
-      for (int k = 0; k < Size; ++k) result.elements[k] = static_cast<T>(element(k));
-      return result;
+      for (int k = 0; k < Size; ++k) result.set(k, static_cast<T>(element(k)));
     }
+    return result;
   }
 };
 

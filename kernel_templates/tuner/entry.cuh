@@ -1,5 +1,5 @@
 // Spells out a kernel's parameter types as text inside its binary, where the tuner finds them and
-// checks the call's arguments against them. tuner/signature.h reads this format.
+// checks the call's arguments against them. tuner/compile/signature.cpp reads this format.
 #pragma once
 
 #include "../tile/view.cuh"
@@ -43,6 +43,7 @@ inline constexpr Code parameter<View<T, Rank, Known>> = code_of<Unqualified<T>>(
 template <int LabelSize, int Count>
 struct Signature {
   char label[LabelSize];
+  char takes_views;  // y if the kernel was instantiated for the call's views, else n
   Code codes[Count + 1];  // The last is zeros, which ends the text.
 };
 
@@ -56,8 +57,8 @@ struct Describe;
 template <class... Parameters>
 struct Describe<void (*)(Parameters...)> {
   template <int Size>
-  static constexpr auto with_label(const char (&label)[Size]) {
-    Signature<Size - 1, sizeof...(Parameters)> signature{{}, {parameter<Parameters>...}};
+  static constexpr auto with_label(const char (&label)[Size], bool takes_views) {
+    Signature<Size - 1, sizeof...(Parameters)> signature{{}, takes_views ? 'y' : 'n', {parameter<Parameters>...}};
     for (int i = 0; i < Size - 1; ++i) signature.label[i] = label[i];
     return signature;
   }

@@ -5,7 +5,7 @@
 #include <array>
 
 #include "cache/hash.h"
-#include "tuner/compile/signature.h"
+#include "tuner/errors.h"
 #include "tuner/layout.h"
 
 namespace tiletune::detail {
@@ -13,6 +13,10 @@ namespace {
 
 // Part of every instance's identity. Raise it when the generated code changes its meaning.
 constexpr int generator_version = 1;
+
+bool is_spelled_out(const Source& source, const std::string& entry) {
+  return source.macros || entry.find('<') != std::string::npos;
+}
 
 std::string view_type(const Argument& argument) {
   static constexpr std::array types{"bool",  "unsigned char", "signed char",        "unsigned short",
@@ -50,6 +54,8 @@ std::string check_and_undefine_macros(const Config& config) {
   return text;
 }
 
+std::string signature_label(const Instance& instance) { return "tiletune signature " + instance.id + ":"; }
+
 std::string define_config(const Config& config) {
   std::string text = "struct Config {\n";
   for (const auto& [name, value] : config) {
@@ -58,24 +64,27 @@ std::string define_config(const Config& config) {
   return text + "};\n";
 }
 
-/// Defines `tiletune_entry()`, the kernel's address.
+/// Defines `tiletune_entry()`, the kernel's address, and `tiletune_takes_views`.
 std::string define_entry(const Instance& instance) {
   const std::string config = instance.source->macros ? "" : define_config(instance.config);
-  if (instance.source->macros || instance.entry.find('<') != std::string::npos) {
-    return fmt::format("{}constexpr auto tiletune_entry() {{ return &{}; }}\n", config, instance.entry);
+  if (is_spelled_out(*instance.source, instance.entry)) {
+    return fmt::format(R"({}constexpr bool tiletune_takes_views = false;
+constexpr auto tiletune_entry() {{ return &{}; }}
+)", config, instance.entry);
   }
   // A kernel of raw pointers takes only the Config. If neither form fits, the error is the usual one's.
-  return fmt::format(R"({0}template <class TiletuneConfig, class... TiletuneViews>
-constexpr auto tiletune_instantiate() {{
-  if constexpr (!requires {{ tiletune::entry::accept(&{1}<TiletuneConfig, TiletuneViews...>); }} &&
-                requires {{ tiletune::entry::accept(&{1}<TiletuneConfig>); }}) {{
-    return &{1}<TiletuneConfig>;
+  return fmt::format(R"({0}template <class... TiletuneArguments>
+constexpr bool tiletune_fits = requires {{ tiletune::entry::accept(&{1}<TiletuneArguments...>); }};
+constexpr bool tiletune_takes_views = tiletune_fits<Config{2}> || !tiletune_fits<Config>;
+template <class TiletuneConfig = Config>
+constexpr auto tiletune_entry() {{
+  if constexpr (tiletune_takes_views) {{
+    return &{1}<TiletuneConfig{2}>;
   }} else {{
-    return &{1}<TiletuneConfig, TiletuneViews...>;
+    return &{1}<TiletuneConfig>;
   }}
 }}
-constexpr auto tiletune_entry() {{ return tiletune_instantiate<Config{2}{3}>(); }}
-)", config, instance.entry, instance.views.empty() ? "" : ", ", fmt::join(instance.views, ", "));
+)", config, instance.entry, instance.views);
 }
 
 }  // namespace
@@ -90,19 +99,28 @@ Argument resolve(const Operand& operand, const Plan& plan, std::span<const Argum
 Instance::Instance(const Source& code, const Compiler& compiler, const Launch& launch,
                    const Plan& plan, std::span<const Argument> arguments)
     : source(&code), entry(launch.entry), config(launch.config) {
-  if (!code.macros) {
+  if (!is_spelled_out(code, entry)) {
     for (const Operand& operand : launch.operands.value()) {
       const Argument argument = resolve(operand, plan, arguments);
-      if (argument.is_tensor()) views.push_back(view_type(argument));
+      if (argument.is_tensor()) views += ", " + view_type(argument);
     }
   }
-  id = cache::hash(fmt::format("{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}", generator_version, code.digest,
+  id_without_views = cache::hash(fmt::format("{}\n{}\n{}\n{}\n{}\n{}\n{}", generator_version, code.digest,
                                fmt::join(code.options, "\n"), compiler.name(), compiler.architecture(),
-                               entry, to_string(config), fmt::join(views, "\n")));
+                               entry, to_string(config)));
+  id = cache::hash(id_without_views + views);
 }
 
 bool Instance::can_share_program(const Instance& other) const {
   return source == other.source && (!source->macros || std::ranges::equal(config, other.config));
+}
+
+cache::Function Instance::function_in(std::shared_ptr<const cache::Binary> binary, std::string symbol) const {
+  const std::string label = signature_label(*this);
+  const std::size_t start = binary->image.find(label);
+  if (start == std::string::npos) fail("the binary of {} has no signature", entry);
+  const std::string_view text = &binary->image[start + label.size()];
+  return {text.starts_with('y') ? id : id_without_views, std::move(symbol), std::string(text.substr(1)), std::move(binary)};
 }
 
 Program make_program(std::span<const Instance* const> instances) {
@@ -120,8 +138,8 @@ Program make_program(std::span<const Instance* const> instances) {
   program.text += check_and_undefine_macros(macros);
   for (std::size_t i = 0; i < instances.size(); ++i) {
     program.text += fmt::format(
-        "__device__ auto tiletune_signature_{} = tiletune::entry::Describe<decltype({})>::with_label(\"{}\");\n",
-        i, program.entries[i], signature_label(instances[i]->id));
+        "__device__ auto tiletune_signature_{} = tiletune::entry::Describe<decltype({})>::with_label(\"{}\", tiletune_{}::tiletune_takes_views);\n",
+        i, program.entries[i], signature_label(*instances[i]), instances[i]->id);
   }
   return program;
 }

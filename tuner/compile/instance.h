@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "cache/records.h"
 #include "tiletune/plan.h"
 #include "tuner/compile/compiler.h"
 
@@ -20,12 +21,17 @@ struct Instance {
   /// Instances share a program's fixed cost, unless they need different macros.
   bool can_share_program(const Instance& other) const;
 
+  /// Its record for the cache, once its program is compiled.
+  cache::Function function_in(std::shared_ptr<const cache::Binary> binary, std::string symbol) const;
+
   const Source* source;
   std::string entry;
   Config config;
-  /// The C++ types of the tensor operands.
-  std::vector<std::string> views;
-  std::string id;
+  /// The C++ types of the tensor operands, each after a comma.
+  std::string views;
+  /// Only compiling shows whether a kernel takes views. If it does not, its binary is stored under
+  /// the second, and serves every type and layout.
+  std::string id, id_without_views;
 };
 
 /// The program that holds these instances, in this order.

@@ -117,7 +117,7 @@ class Pool {
     } else if (result.status == Compilation::Status::ok) {
       const auto binary = std::make_shared<const cache::Binary>(std::move(result.image));
       for (std::size_t i = 0; i < batch.size(); ++i) {
-        batch[i]->function = {batch[i]->instance.id, result.symbols[i], binary};
+        batch[i]->function = batch[i]->instance.function_in(binary, result.symbols[i]);
       }
     }
     return true;

@@ -21,11 +21,8 @@ ParameterType parse_code(std::string_view code) {
 }
 
 std::vector<ParameterType> read_parameters(const cache::Function& function) {
-  const std::string label = signature_label(function.id);
-  const std::size_t start = function.binary->image.find(label);
-  if (start == std::string::npos) fail("the binary of {} has no signature", function.symbol);
   std::vector<ParameterType> parameters;
-  for (std::string_view codes = &function.binary->image[start + label.size()];
+  for (std::string_view codes = function.signature;
        codes.size() >= code_size; codes.remove_prefix(code_size)) {
     parameters.push_back(parse_code(codes));
   }
@@ -62,10 +59,6 @@ std::string describe(const Argument& operand) {
 }
 
 }  // namespace
-
-std::string signature_label(const std::string& function_id) {
-  return "tiletune signature " + function_id + ":";
-}
 
 std::vector<ParameterType> match_parameters(const cache::Function& function, const std::string& entry,
                                             std::span<const Argument> operands) {

@@ -20,9 +20,6 @@ struct ParameterType {
   int rank;
 };
 
-/// The text that precedes a function's parameter types.
-std::string signature_label(const std::string& function_id);
-
 /// The function's parameters. Throws if the operands do not suit them.
 std::vector<ParameterType> match_parameters(const cache::Function& function, const std::string& entry,
                                             std::span<const Argument> operands);

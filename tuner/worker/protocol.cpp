@@ -17,7 +17,7 @@ auto fields(Operand& v) { return std::tie(v.source, v.index, v.value); }
 auto fields(Launch& v) { return std::tie(v.entry, v.config, v.grid, v.block, v.cluster, v.shared_bytes, v.operands); }
 auto fields(Plan& v) { return std::tie(v.scratch, v.launches); }
 auto fields(Argument& v) { return std::tie(v.role, v.tensor, v.value, v.symbol); }
-auto fields(cache::Function& v) { return std::tie(v.id, v.symbol, v.binary); }
+auto fields(cache::Function& v) { return std::tie(v.id, v.symbol, v.signature, v.binary); }
 auto fields(CompiledPlan& v) { return std::tie(v.plan, v.functions); }
 auto fields(TrialSetup& v) { return std::tie(v.arguments, v.tolerance, v.tools); }
 auto fields(Request& v) { return std::tie(v.kind, v.plans, v.generate, v.rounds, v.setup, v.snapshot); }

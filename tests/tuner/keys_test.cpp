@@ -1,0 +1,131 @@
+// When a stored winner answers a call, and when it must not.
+
+#include <random>
+
+#include "tests/support/fixture.h"
+#include "tests/support/probe.h"
+#include "tests/support/programs.h"
+
+namespace tiletune::test {
+namespace {
+
+class Keys : public Fresh {
+ protected:
+  static KernelSpec borrowing() {
+    KernelSpec spec = probe_spec({16, 1});
+    spec.borrow = true;
+    return spec;
+  }
+
+  /// The log of a new process's call, which must have to tune.
+  std::string log_of_miss(const KernelSpec& spec) {
+    restart([](Settings& s) { s.log = LogLevel::info; });
+    counted();
+    std::string log = log_of([&] { Probe(spec).run(64); });
+    EXPECT_EQ(counted().tuned, 1);
+    return log;
+  }
+};
+
+TEST_F(Keys, TheFastestWinsAndIsReused) {
+  const Probe probe;
+  EXPECT_EQ(probe.run(1000), 1);
+  EXPECT_EQ(probe.run(1000), 1);
+  EXPECT_THAT(counted(), ::testing::FieldsAre(3, 3, 1, 0));
+  restart();
+  EXPECT_EQ(probe.run(1000), 1);
+  EXPECT_THAT(counted(), ::testing::FieldsAre(0, 0, 0, 1));
+  EXPECT_EQ(probe.run(999), 1);  // It has not opted in to borrowing, but the binaries serve.
+  EXPECT_THAT(counted(), ::testing::FieldsAre(0, 3, 1, 0));
+}
+
+TEST_F(Keys, AWinnerIsLentOnlyWhereItIsValid) {
+  KernelSpec spec = borrowing();
+  spec.valid = [](const Config& c, const Problem& p) { return c["cost"] != 1 || (p.numel(0) % 4 == 0 && p.alignment(0) == 16); };
+  const Probe probe(spec);
+  EXPECT_EQ(probe.run(4096), 1);
+  EXPECT_EQ(probe.run(4092), 1);
+  EXPECT_EQ(counted().tuned, 1);
+  EXPECT_EQ(probe.run(4095), 16);
+  EXPECT_EQ(probe.run(4096, 1, 1), 16);
+  EXPECT_EQ(probe.run(2048), 1);
+  EXPECT_EQ(counted().tuned, 3);
+}
+
+TEST_F(Keys, AThousandLengthsAreTunedOnceForEachPowerOfTwo) {
+  const Probe probe(borrowing());
+  std::mt19937 random(1);
+  for (int i = 0; i < 1000; ++i) probe.run(std::uniform_int_distribution(1, 1 << (i % 16))(random));
+  EXPECT_EQ(counted().tuned, 16);
+}
+
+TEST_F(Keys, AThousandScalarsAreTunedOnce) {
+  const Probe probe;
+  for (int i = 0; i < 1000; ++i) probe.run(64, static_cast<float>(i));
+  EXPECT_THAT(counted(), ::testing::FieldsAre(3, 3, 1, 0));
+}
+
+TEST_F(Keys, KeyedValuesAreTunedApartAndIgnoredSizesTogether) {
+  KernelSpec spec = probe_spec({1, 2});
+  spec.valid = [](const Config& c, const Problem& p) { return c["cost"] == p.value(4); };
+  spec.ignored_sizes = {{0, 0}, {1, -1}};
+  const Kernel kernel(spec);
+  const Tensor mark({1}, DType::float64);
+  for (const auto& [size, value] : {std::pair{10, 1}, {5000, 1}, {10, 2}}) {
+    const Tensor x = tensor_of({size}, DType::float32, std::vector(size, 0));
+    kernel({}, in(x), out(Tensor({size})), out(mark), size, keyed(value));
+    EXPECT_EQ(cost_of(mark), value);
+  }
+  EXPECT_EQ(counted().tuned, 2);
+}
+
+TEST_F(Keys, ANestedHeaderIsPartOfTheKeyAndItsPlaceIsNot) {
+  KernelSpec spec = probe_spec({1});
+  spec.source = "\xef\xbb\xbf#include \"memory.h\"\r\n" + spec.source + "static_assert(INNER > 0);";
+  spec.headers = {{"memory.h", "#include <lib/outer.h>"}};
+  spec.include_directories = {directory_ / "here"};
+  write_file("here/lib/outer.h", "#pragma once\r\n  # include \"detail/inner.h\" // why\r\n");
+  write_file("here/lib/detail/inner.h", "#pragma once\n#include \"../outer.h\"\n#define INNER 1");
+  log_of_miss(spec);
+
+  std::filesystem::rename(directory_ / "here", directory_ / "there");
+  spec.include_directories = {directory_ / "there"};
+  Probe(spec).run(64);
+  EXPECT_THAT(counted(), ::testing::FieldsAre(0, 0, 0, 1));
+
+  write_file("there/lib/detail/inner.h", "#pragma once\n#define INNER 2");
+  EXPECT_THAT(log_of_miss(spec), HasSubstr("differs in the source or a header\n"));
+}
+
+TEST_F(Keys, TheLogNamesWhatElseDiffered) {
+  KernelSpec spec = probe_spec({1});
+  log_of_miss(spec);
+  spec.options = {"-DEXTRA"};
+  EXPECT_THAT(log_of_miss(spec), HasSubstr("differs in the options (\"\", now \"-DEXTRA\")\n"));
+  spec.version = 2;
+  EXPECT_THAT(log_of_miss(spec), HasSubstr("differs in the version (\"0\", now \"2\")\n"));
+  sql(cache_, "UPDATE problems SET compiler = 'NVRTC 12.9'");
+  EXPECT_THAT(log_of_miss(spec), HasSubstr("differs in the compiler (\"NVRTC 12.9\", now"));
+  sql(cache_, "UPDATE problems SET gpu = 'Another'");
+  EXPECT_THAT(log_of_miss(spec), HasSubstr("differs in the GPU (\"Another\", now"));
+}
+
+TEST_F(Keys, AWiderSpaceTimesOnlyWhatIsNewAndANarrowerOneRetiresTheWinner) {
+  EXPECT_EQ(Probe(probe_spec({64, 8})).run(64), 8);
+  counted();
+  EXPECT_EQ(Probe(probe_spec({64, 8, 1})).run(64), 1);
+  EXPECT_THAT(counted(), ::testing::FieldsAre(1, 1, 1, 0));
+  EXPECT_EQ(Probe(probe_spec({64, 8})).run(64), 8);
+  EXPECT_THAT(counted(), ::testing::FieldsAre(0, 0, 1, 0));
+}
+
+TEST_F(Keys, TimesFromAnotherTimerAreNotCompared) {
+  Probe(probe_spec({64, 8})).run(64);
+  sql(cache_, "UPDATE trials SET timer = 'sundial', microseconds = 0.001");
+  counted();
+  EXPECT_EQ(Probe(probe_spec({64, 8, 1})).run(64), 1);
+  EXPECT_EQ(counted().timed, 3);
+}
+
+}  // namespace
+}  // namespace tiletune::test
