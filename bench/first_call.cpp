@@ -18,9 +18,11 @@ int main() try {
   }
   for (const std::int64_t rows : {size, size / 2}) {
     const auto start = std::chrono::steady_clock::now();
-    tiletune::softmax({x, tiletune::DType::float32, {rows, size}}, -1, {y, tiletune::DType::float32, {rows, size}});
+    tiletune::softmax({x, tiletune::DType::float32, {rows, size}}, -1,
+                      {y, tiletune::DType::float32, {rows, size}});
     tiletune::synchronize();
-    std::cout << std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() << " ";
+    std::cout << std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()
+              << " ";
   }
   return 0;
 } catch (const std::exception& error) {

@@ -1,4 +1,5 @@
-// What tuning costs, and what it leaves behind. docs/tuner-costs.md gives the method and the figures.
+// What tuning costs, and what it leaves behind. docs/tuner-costs.md gives the method and the
+// figures.
 
 #include <benchmark/benchmark.h>
 #include <cuda_runtime_api.h>
@@ -27,7 +28,8 @@ using detail::median;
 using detail::seconds_since;
 
 const fs::path& directory() {
-  static const fs::path path = fs::temp_directory_path() / ("tiletune-benchmark-" + std::to_string(getpid()));
+  static const fs::path path =
+      fs::temp_directory_path() / ("tiletune-benchmark-" + std::to_string(getpid()));
   return path;
 }
 
@@ -40,7 +42,10 @@ detail::Device& device() { return detail::Process::get().device(current_device);
 
 detail::CompiledPlan compile(const detail::Order& order) {
   const auto session = detail::Process::get().session();
-  return detail::Builder{device().compiler(), session->store, {}}.build({&order, 1}).front().compiled.value();
+  return detail::Builder{device().compiler(), session->store, {}}
+      .build({&order, 1})
+      .front()
+      .compiled.value();
 }
 
 Tensor random_tensor(const Dims& sizes) {
@@ -54,24 +59,29 @@ Tensor random_tensor(const Dims& sizes) {
 
 void open_large_cache(benchmark::State& state) {
   const fs::path path = new_cache();
-  const cache::Key wanted{"softmax", "class 54", "problem 54321", 0, "source", "", "compiler", "sm", "gpu"};
+  const cache::Key wanted{"softmax", "class 54", "problem 54321", 0, "source", "", "compiler",
+                          "sm",      "gpu"};
   cache::Database(path, true).all_winners();
   cache::Connection(path, true).execute(R"sql(
     WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)
     INSERT INTO problems SELECT i, 'softmax', 'class ' || (i / 1000), 'problem ' || i, 0, 'source', '', 'compiler', 'sm', 'gpu' FROM n;
     INSERT INTO winners SELECT id, 'threads=256', 'space', 1, 'cupti', 1, 1, '' FROM problems)sql");
   while (state.KeepRunning()) {
-    if (cache::Database(path, true).winners_of_problem(wanted).size() != 1) state.SkipWithError("not found");
+    if (cache::Database(path, true).winners_of_problem(wanted).size() != 1)
+      state.SkipWithError("not found");
   }
 }
 
 void first_calls(benchmark::State& state) {
   std::array<std::vector<double>, 3> seconds;
   while (state.KeepRunning()) {
-    const std::vector<std::string> command{"env", "TILETUNE_CACHE=" + new_cache().string(), detail::worker_path().parent_path() / "first_call"};
+    const std::vector<std::string> command{"env", "TILETUNE_LOG=off",
+                                           "TILETUNE_CACHE=" + new_cache().string(),
+                                           detail::worker_path().parent_path() / "first_call"};
     std::istringstream cold(detail::run(command));
     std::istringstream warm(detail::run(command));
-    if (!(cold >> seconds[0].emplace_back() >> seconds[1].emplace_back() && warm >> seconds[2].emplace_back())) {
+    if (!(cold >> seconds[0].emplace_back() >> seconds[1].emplace_back() &&
+          warm >> seconds[2].emplace_back())) {
       throw Error("first_call failed: " + cold.str() + warm.str());
     }
   }
@@ -92,11 +102,17 @@ double host_microseconds(const auto& launch) {
 void warm_call(benchmark::State& state) {
   const Tensor x = random_tensor({1024});
   const Tensor y({1024});
-  const detail::Source source({.source = "extern \"C\" __global__ void bare(float* a, float* b, float* c) { c[threadIdx.x] = a[threadIdx.x] + b[threadIdx.x]; }", .macros = true});
+  const detail::Source source(
+      {.source = "extern \"C\" __global__ void bare(float* a, float* b, float* c) { c[threadIdx.x] "
+                 "= a[threadIdx.x] + b[threadIdx.x]; }",
+       .macros = true});
   const cache::Function function = compile({&source, {.launches = {{"bare"}}}}).functions.front();
-  auto* const kernel = static_cast<CUfunction>(device().module(*function.binary).function(function.symbol, {}));
+  auto* const kernel =
+      static_cast<CUfunction>(device().module(*function.binary).function(function.symbol, {}));
   std::array pointers{x.data(), x.data(), y.data()};
-  std::array<void*, 3> parameters{static_cast<void*>(&pointers[0]), static_cast<void*>(&pointers[1]), static_cast<void*>(&pointers[2])};
+  std::array<void*, 3> parameters{static_cast<void*>(&pointers[0]),
+                                  static_cast<void*>(&pointers[1]),
+                                  static_cast<void*>(&pointers[2])};
   const auto bare = [&, launch = detail::cuda::driver().cuLaunchKernel] {
     launch(kernel, 1, 1, 1, 1024, 1, 1, 0, nullptr, parameters.data(), nullptr);
   };
@@ -125,7 +141,9 @@ std::vector<double> device_microseconds(const std::vector<std::function<void(Str
   const Stream stream = device().trial_stream();
   for (const auto& call : calls) call(stream);
   const int count = static_cast<int>(calls.size());
-  const auto times = timer->time(stream.handle, 15 * count, [&](int) { tools.evict_l2(); }, [&](int run) { calls[run % count](stream); });
+  const auto times = timer->time(
+      stream.handle, 15 * count, [&](int) { tools.evict_l2(); },
+      [&](int run) { calls[run % count](stream); });
   std::vector<std::vector<double>> by_call(count);
   for (int run = 0; run < 15 * count; ++run) by_call[run % count].push_back(times[run]);
   std::vector<double> medians(count);
@@ -133,20 +151,24 @@ std::vector<double> device_microseconds(const std::vector<std::function<void(Str
   return medians;
 }
 
-void against_copy(benchmark::State& state, std::int64_t floats_moved, const std::function<void(Stream)>& call) {
+void against_copy(benchmark::State& state, std::int64_t floats_moved,
+                  const std::function<void(Stream)>& call) {
   const Kernel copy({
-      .source = R"(template <class Config> __global__ void copy(const float4* __restrict__ x, float4* __restrict__ y) {
+      .source =
+          R"(template <class Config> __global__ void copy(const float4* __restrict__ x, float4* __restrict__ y) {
         const int first = blockIdx.x * Config::threads * Config::items + threadIdx.x;
         for (int k = 0; k < Config::items; ++k) y[first + k * Config::threads] = x[first + k * Config::threads];
       })",
       .entry = "copy",
       .space = {{"threads", {128, 256, 512, 1024}}, {"items", {1, 2, 4}}},
-      .grid = [](const Config& c, const Problem& p) { return p.numel(0) / 4 / c["threads"] / c["items"]; },
+      .grid = [](const Config& c,
+                 const Problem& p) { return p.numel(0) / 4 / c["threads"] / c["items"]; },
   });
   const Tensor from = random_tensor({floats_moved / 2});
   const Tensor to(from.sizes());
   while (state.KeepRunning()) {
-    const auto times = device_microseconds({call, [&](Stream stream) { copy(stream, in(from), out(to)); }});
+    const auto times =
+        device_microseconds({call, [&](Stream stream) { copy(stream, in(from), out(to)); }});
     state.counters["tiletune_us"] = times[0];
     state.counters["copy_us"] = times[1];
     state.counters["ratio"] = times[0] / times[1];
@@ -166,14 +188,16 @@ void add_64m(benchmark::State& state) {
   against_copy(state, 3 * a.numel(), [&](Stream stream) { add(a, b, sum, stream); });
 }
 
-/// Tunes once on an idle GPU and once beside a stream that saturates memory, and times both winners.
+/// Tunes once on an idle GPU and once beside a stream that saturates memory, and times both
+/// winners.
 void beside_a_busy_stream(benchmark::State& state) {
   const Tensor x = random_tensor({4096, 4096});
   const Tensor y(x.sizes());
   const Tensor noise = random_tensor({1 << 26});
   cudaStream_t own = nullptr;
   cudaStream_t other = nullptr;
-  for (cudaStream_t* stream : {&own, &other}) cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking);
+  for (cudaStream_t* stream : {&own, &other})
+    cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking);
   while (state.KeepRunning()) {
     std::array<double, 2> times{};
     for (const bool busy : {false, true}) {
@@ -189,7 +213,8 @@ void beside_a_busy_stream(benchmark::State& state) {
         softmax(x, -1, y, own);
       }
       synchronize();
-      times[busy ? 1 : 0] = device_microseconds({[&](Stream stream) { softmax(x, -1, y, stream); }})[0];
+      times[busy ? 1 : 0] =
+          device_microseconds({[&](Stream stream) { softmax(x, -1, y, stream); }})[0];
     }
     state.counters["idle_winner_us"] = times[0];
     state.counters["busy_winner_us"] = times[1];
@@ -199,13 +224,15 @@ void beside_a_busy_stream(benchmark::State& state) {
 
 /// Reports an error, such as there being no GPU, as that benchmark's.
 auto* add_benchmark(const char* name, void (*body)(benchmark::State&)) {
-  return benchmark::RegisterBenchmark(name, [body](benchmark::State& state) {
-           try {
-             body(state);
-           } catch (const std::exception& error) {
-             state.SkipWithError(error.what());
-           }
-         })->Unit(benchmark::kMillisecond);
+  return benchmark::RegisterBenchmark(name,
+                                      [body](benchmark::State& state) {
+                                        try {
+                                          body(state);
+                                        } catch (const std::exception& error) {
+                                          state.SkipWithError(error.what());
+                                        }
+                                      })
+      ->Unit(benchmark::kMillisecond);
 }
 
 }  // namespace

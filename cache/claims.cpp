@@ -10,10 +10,11 @@ namespace tiletune::cache {
 namespace {
 
 int set_lock(int file, std::string_view name, short type) {
-  struct flock lock {};
+  struct flock lock{};
   lock.l_type = type;
   lock.l_whence = SEEK_SET;
-  lock.l_start = static_cast<off_t>(XXH3_64bits(name.data(), name.size()) >> 34);  // NFS-safe offsets
+  lock.l_start =
+      static_cast<off_t>(XXH3_64bits(name.data(), name.size()) >> 34);  // NFS-safe offsets
   lock.l_len = 1;
   return fcntl(file, F_SETLK, &lock);
 }

@@ -19,7 +19,8 @@ Connection open(const fs::path& path, bool writable) {
   const fs::file_status status = fs::status(path, error);
   if (!writable && error) throw Failure(error.message());
   if (fs::is_regular_file(status) &&
-      (status.permissions() & (fs::perms::group_write | fs::perms::others_write)) != fs::perms::none) {
+      (status.permissions() & (fs::perms::group_write | fs::perms::others_write)) !=
+          fs::perms::none) {
     throw Failure("it holds code and other users can write to it; `chmod go-w` mends that");
   }
   return {path.string(), writable};
@@ -89,7 +90,8 @@ std::vector<Trial> Database::trials(const Key& key) const {
 
 std::optional<Function> Database::function(const std::string& id) const {
   Statement row = connection_.prepare(
-      "SELECT symbol, signature, image, checksum FROM functions JOIN binaries USING (checksum) WHERE id = ?");
+      "SELECT symbol, signature, image, checksum FROM functions JOIN binaries USING (checksum) "
+      "WHERE id = ?");
   if (!row.bind(id).step()) return std::nullopt;
   Function function{id, row.text(), row.text(), std::make_shared<Binary>(row.text())};
   if (function.binary->checksum != row.text()) function.binary = nullptr;
@@ -134,7 +136,9 @@ void Database::save(std::span<const Function> functions) {
 void Database::note_miss(const Key& key) {
   connection_.transaction([&] {
     connection_
-        .prepare("INSERT INTO misses VALUES (?, 1) ON CONFLICT (problem_id) DO UPDATE SET count = count + 1")
+        .prepare(
+            "INSERT INTO misses VALUES (?, 1) ON CONFLICT (problem_id) DO UPDATE SET count = count "
+            "+ 1")
         .bind(add_problem(key))
         .step();
   });

@@ -16,7 +16,7 @@ struct Key {
   /// The arguments: types, sizes, strides, alignment, aliasing and keyed values.
   std::string problem;
   std::int64_t version = 0;
-  /// A hash of the source and of every header that it includes.
+  /// A hash of the source, of every header that it includes, and of how candidates are checked.
   std::string source;
   std::string options;
   std::string compiler;

@@ -42,8 +42,9 @@ double Statement::real() { return sqlite3_column_double(statement_.get(), column
 
 void Statement::bind_next(std::string_view value) {
   // A null pointer would bind NULL.
-  check(connection_, sqlite3_bind_text64(statement_.get(), ++bound_, value.empty() ? "" : value.data(),
-                                         value.size(), SQLITE_TRANSIENT, SQLITE_UTF8));
+  check(connection_,
+        sqlite3_bind_text64(statement_.get(), ++bound_, value.empty() ? "" : value.data(),
+                            value.size(), SQLITE_TRANSIENT, SQLITE_UTF8));
 }
 
 void Statement::bind_next(Blob value) {
@@ -70,7 +71,8 @@ Connection::Connection(const std::string& path, bool writable)
 }
 
 void Connection::execute(const std::string& script) const {
-  check(connection_.get(), sqlite3_exec(connection_.get(), script.c_str(), nullptr, nullptr, nullptr));
+  check(connection_.get(),
+        sqlite3_exec(connection_.get(), script.c_str(), nullptr, nullptr, nullptr));
 }
 
 void Connection::transaction(const std::function<void()>& body) const {

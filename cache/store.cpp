@@ -37,8 +37,9 @@ bool Store::attempt(File& file, bool writing, const std::function<void(Database&
     action(*file.database);
     return true;
   } catch (const Failure& failure) {
-    const std::string message = fmt::format("cannot {} the cache {}: {}", writing ? "write to" : "use",
-                                            file.path.string(), failure.what());
+    const std::string message =
+        fmt::format("cannot {} the cache {}: {}", writing ? "write to" : "use", file.path.string(),
+                    failure.what());
     if (failure.locked() && report_locks_) throw Failure(message, true);
     (writing ? file.next_write : file.next_read) = now + retry_after;
     warn_once(file, message + "; going on without it");

@@ -63,7 +63,8 @@ class Store {
   void warn_once(File& file, const std::string& message);
 
   template <class Record>
-  std::vector<Record> gather(std::vector<Record> (Database::*query)(const Key&) const, const Key& key);
+  std::vector<Record> gather(std::vector<Record> (Database::*query)(const Key&) const,
+                             const Key& key);
 
   File& memory() { return files_[0]; }
   File& own() { return files_[1]; }

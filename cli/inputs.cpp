@@ -40,10 +40,12 @@ TensorView view_of(const Tensor& storage, const InputSpec& spec) {
 }
 
 Scalar draw(const InputSpec& spec, std::mt19937_64& random) {
-  if (spec.fill == Fill::randint) return std::uniform_int_distribution<std::int64_t>(0, spec.amount - 1)(random);
+  if (spec.fill == Fill::randint)
+    return std::uniform_int_distribution<std::int64_t>(0, spec.amount - 1)(random);
   if (spec.dtype == DType::boolean) return std::bernoulli_distribution()(random);
-  const double value = spec.fill == Fill::uniform ? std::uniform_real_distribution(0.0, 0.99)(random)
-                                                  : std::normal_distribution()(random);
+  const double value = spec.fill == Fill::uniform
+                           ? std::uniform_real_distribution(0.0, 0.99)(random)
+                           : std::normal_distribution()(random);
   return is_floating(spec.dtype) ? Scalar(value) : Scalar(static_cast<std::int64_t>(value));
 }
 
@@ -56,8 +58,10 @@ void draw_labels(const TensorView& view, std::int64_t count, std::mt19937_64& ra
     if (place == 0) std::ranges::shuffle(classes, random);
     std::int64_t offset = 0;
     std::int64_t rest = i;
-    for (int dim = view.rank() - 1; dim >= 0; rest /= view.size(dim--)) offset += rest % view.size(dim) * view.stride(dim);
-    detail::write_element(view.as_strided({}, {}, offset).data(), view.dtype(), place < count ? classes[place] : -1);
+    for (int dim = view.rank() - 1; dim >= 0; rest /= view.size(dim--))
+      offset += rest % view.size(dim) * view.stride(dim);
+    detail::write_element(view.as_strided({}, {}, offset).data(), view.dtype(),
+                          place < count ? classes[place] : -1);
   }
 }
 
@@ -72,8 +76,10 @@ Input::Input(const InputSpec& spec, unsigned seed)
     const std::byte* const first = host.data() + (spec.layout == Layout::offset ? element : 0);
     draw_labels({first, spec.dtype, view.sizes(), view.strides()}, spec.amount, random);
   } else {
-    const std::size_t period = is_floating(spec.dtype) ? std::min(float_period * element, host.size()) : host.size();
-    for (std::size_t at = 0; at < period; at += element) detail::write_element(&host[at], spec.dtype, draw(spec, random));
+    const std::size_t period =
+        is_floating(spec.dtype) ? std::min(float_period * element, host.size()) : host.size();
+    for (std::size_t at = 0; at < period; at += element)
+      detail::write_element(&host[at], spec.dtype, draw(spec, random));
     for (std::size_t at = period; at < host.size(); at += period) {
       std::memcpy(&host[at], host.data(), std::min(period, host.size() - at));
     }

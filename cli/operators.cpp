@@ -22,7 +22,10 @@ Tensor like(const TensorView& tensor) { return Tensor(tensor.sizes(), tensor.dty
 const std::map<std::string, Operator>& operators() {
   static const std::map<std::string, Operator> table{
       {"add", {2, {}, [](Inputs x, const Options&) { add(x[0], x[1], like(x[0])); }}},
-      {"softmax", {1, {"dim"}, [](Inputs x, const Options& o) { softmax(x[0], o.integer("dim"), like(x[0])); }}},
+      {"softmax",
+       {1,
+        {"dim"},
+        [](Inputs x, const Options& o) { softmax(x[0], o.integer("dim"), like(x[0])); }}},
   };
   return table;
 }
@@ -33,14 +36,17 @@ Invocation bind_operator(const Case& workload_case) {
   const auto& [name, op, inputs, options] = workload_case;
   const auto entry = operators().find(op);
   if (entry == operators().end()) {
-    throw Error(fmt::format("there is no operator \"{}\"; there are {}", op, fmt::join(operators() | std::views::keys, ", ")));
+    throw Error(fmt::format("there is no operator \"{}\"; there are {}", op,
+                            fmt::join(operators() | std::views::keys, ", ")));
   }
   const Operator& found = entry->second;
   if (inputs.size() != found.input_count) {
-    throw Error(fmt::format("{} takes {} inputs, and the case has {}", op, found.input_count, inputs.size()));
+    throw Error(fmt::format("{} takes {} inputs, and the case has {}", op, found.input_count,
+                            inputs.size()));
   }
   for (const std::string& option : options.values | std::views::keys) {
-    if (std::ranges::count(found.option_names, option) == 0) throw Error(fmt::format("{} has no argument \"{}\"", op, option));
+    if (std::ranges::count(found.option_names, option) == 0)
+      throw Error(fmt::format("{} has no argument \"{}\"", op, option));
   }
   return [&](Inputs views) { found.call(views, workload_case.options); };
 }

@@ -18,10 +18,12 @@ std::vector<Case> selected_cases(const RunOptions& options) {
     const std::regex only(options.only);
     std::erase_if(cases, [&](const Case& one) { return !std::regex_search(one.name, only); });
   } catch (const std::regex_error& error) {
-    throw Misuse(fmt::format("--only {} is not a regular expression: {}", options.only, error.what()));
+    throw Misuse(
+        fmt::format("--only {} is not a regular expression: {}", options.only, error.what()));
   }
   if (cases.empty()) {
-    throw Misuse(fmt::format("{} has no case{}{}", options.file.string(), options.only.empty() ? "" : " that matches ", options.only));
+    throw Misuse(fmt::format("{} has no case{}{}", options.file.string(),
+                             options.only.empty() ? "" : " that matches ", options.only));
   }
   return cases;
 }
@@ -37,14 +39,19 @@ std::vector<Result> tune_case(const Case& workload_case) {
   const Invocation invoke = bind_operator(workload_case);
   std::vector<Input> inputs;
   std::vector<TensorView> views;
-  for (const InputSpec& spec : workload_case.inputs) views.push_back(inputs.emplace_back(spec, views.size()).view);
+  for (const InputSpec& spec : workload_case.inputs)
+    views.push_back(inputs.emplace_back(spec, views.size()).view);
 
   std::vector<Result> results;
-  detail::intercept([&] { invoke(views); }, [&](const detail::Call& call) {
-    const auto start = detail::Clock::now();
-    const detail::Selection selection = detail::select(call, detail::Effort::exact);
-    results.push_back({{detail::make_key(call), selection.winner}, selection.origin == detail::Origin::tuned, detail::seconds_since(start)});
-  });
+  detail::intercept([&] { invoke(views); },
+                    [&](const detail::Call& call) {
+                      const auto start = detail::Clock::now();
+                      const detail::Selection selection =
+                          detail::select(call, detail::Effort::exact);
+                      results.push_back({{detail::make_key(call), selection.winner},
+                                         selection.origin == detail::Origin::tuned,
+                                         detail::seconds_since(start)});
+                    });
   return results;
 }
 
@@ -52,7 +59,9 @@ std::vector<Result> tune_case(const Case& workload_case) {
 void require_cache() {
   const auto session = detail::Process::get().session();
   if (!session->store.is_persistent()) {
-    throw Error(fmt::format("the winners cannot be stored in the cache \"{}\"; choose another with --cache", session->settings.cache.string()));
+    throw Error(
+        fmt::format("the winners cannot be stored in the cache \"{}\"; choose another with --cache",
+                    session->settings.cache.string()));
   }
 }
 
@@ -71,7 +80,9 @@ ExitCode run(const RunOptions& options, bool json) {
         const char* const status = was_tuned ? "tuned" : "reused";
         rows.push_back({{"name", workload_case.name}, {"status", status}, {"seconds", seconds}});
         rows.back().update(to_json(entry));
-        if (!json) fmt::print("{:40} {:6} in {:5.2f} s {}\n", workload_case.name, status, seconds, summary(entry.winner));
+        if (!json)
+          fmt::print("{:40} {:6} in {:5.2f} s {}\n", workload_case.name, status, seconds,
+                     summary(entry.winner));
       }
     } catch (const Error& error) {
       ++failed;
@@ -84,9 +95,15 @@ ExitCode run(const RunOptions& options, bool json) {
 
   const auto [compiled, timed, tuned, reused] = stats();
   if (json) {
-    print_json({{"compiled", compiled}, {"timed", timed}, {"tuned", tuned}, {"reused", reused}, {"failed", failed}, {"cases", rows}});
+    print_json({{"compiled", compiled},
+                {"timed", timed},
+                {"tuned", tuned},
+                {"reused", reused},
+                {"failed", failed},
+                {"cases", rows}});
   } else {
-    fmt::print("problems: {} tuned, {} reused, {} failed; candidates: {} compiled, {} timed\n", tuned, reused, failed, compiled, timed);
+    fmt::print("problems: {} tuned, {} reused, {} failed; candidates: {} compiled, {} timed\n",
+               tuned, reused, failed, compiled, timed);
   }
   return failed == 0 ? success : partial_failure;
 }

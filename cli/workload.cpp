@@ -4,12 +4,11 @@
 
 #include <cstring>
 #include <fstream>
-#include <nlohmann/json.hpp>
+
+#include "cli/json.h"
 
 namespace tiletune::cli {
 namespace {
-
-using Json = nlohmann::json;
 
 /// A value in the file, which knows its place there.
 class Field {
@@ -17,7 +16,8 @@ class Field {
   Field(const Json& json, std::string place) : json_(json), place_(std::move(place)) {}
 
   [[noreturn]] void refuse(std::string_view wanted) const {
-    const std::string text = json_.is_structured() ? std::string("an ") + json_.type_name() : json_.dump();
+    const std::string text =
+        json_.is_structured() ? std::string("an ") + json_.type_name() : json_.dump();
     throw Misuse(fmt::format("{} is {}, and must be {}", place_, text, wanted));
   }
 
@@ -25,7 +25,8 @@ class Field {
     if (!json_.is_object()) refuse("an object");
     for (const auto& member : json_.items()) {
       if (std::ranges::find(known, member.key()) == known.end()) {
-        throw Misuse(fmt::format("{} has the field \"{}\", which is none of: {}", place_, member.key(), fmt::join(known, ", ")));
+        throw Misuse(fmt::format("{} has the field \"{}\", which is none of: {}", place_,
+                                 member.key(), fmt::join(known, ", ")));
       }
     }
   }
@@ -42,7 +43,8 @@ class Field {
   std::vector<Field> items() const {
     if (!json_.is_array()) refuse("a list");
     std::vector<Field> all;
-    for (const Json& item : json_) all.emplace_back(item, fmt::format("{}[{}]", place_, all.size()));
+    for (const Json& item : json_)
+      all.emplace_back(item, fmt::format("{}[{}]", place_, all.size()));
     return all;
   }
 
@@ -82,11 +84,16 @@ class Field {
       const Field field = (*this)[member.key()];
       if (json.is_null()) continue;
       Options::Value& value = options.values[member.key()];
-      if (json.is_boolean()) value = json.get<bool>();
-      else if (json.is_number_float()) value = json.get<double>();
-      else if (json.is_number()) value = field.integer(least);
-      else if (json.is_string()) value = field.text();
-      else value = field.integers(least);
+      if (json.is_boolean())
+        value = json.get<bool>();
+      else if (json.is_number_float())
+        value = json.get<double>();
+      else if (json.is_number())
+        value = field.integer(least);
+      else if (json.is_string())
+        value = field.text();
+      else
+        value = field.integers(least);
     }
     return options;
   }
@@ -98,16 +105,19 @@ class Field {
 
 DType parse_dtype(const Field& field) {
   using enum DType;
-  std::map<std::string, DType> known{
-      {"half", float16}, {"fp16", float16}, {"f16", float16},  {"bf16", bfloat16}, {"float", float32},
-      {"fp32", float32}, {"f32", float32},  {"double", float64}, {"fp64", float64}, {"f64", float64},
-      {"short", int16},  {"int", int32},    {"i32", int32},    {"long", int64},    {"i64", int64}};
-  for (int i = 0; i <= static_cast<int>(float64); ++i) known.emplace(name_of(static_cast<DType>(i)), static_cast<DType>(i));
+  std::map<std::string, DType> known{{"half", float16},  {"fp16", float16},   {"f16", float16},
+                                     {"bf16", bfloat16}, {"float", float32},  {"fp32", float32},
+                                     {"f32", float32},   {"double", float64}, {"fp64", float64},
+                                     {"f64", float64},   {"short", int16},    {"int", int32},
+                                     {"i32", int32},     {"long", int64},     {"i64", int64}};
+  for (int i = 0; i <= static_cast<int>(float64); ++i)
+    known.emplace(name_of(static_cast<DType>(i)), static_cast<DType>(i));
 
   std::string name = field.text();
   std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
   if (name.starts_with("torch.")) name.erase(0, std::strlen("torch."));
-  if (!known.contains(name)) field.refuse("a type such as float32, float16, bfloat16, int64 or bool");
+  if (!known.contains(name))
+    field.refuse("a type such as float32, float16, bfloat16, int64 or bool");
   return known.at(name);
 }
 
@@ -120,15 +130,21 @@ InputSpec parse_input(const Field& field) {
 
   InputSpec input{shape, parse_dtype(field["dtype"])};
   if (field.has("layout")) {
-    input.layout = field["layout"].choice<Layout>({"contiguous", "transposed", "sliced", "offset", "expanded"});
-    const int least_rank = input.layout == Layout::transposed ? 2 : input.layout == Layout::sliced || input.layout == Layout::expanded ? 1 : 0;
-    if (input.shape.size() < least_rank) field["shape"].refuse(fmt::format("a list of at least {} sizes for that layout", least_rank));
+    input.layout = field["layout"].choice<Layout>(
+        {"contiguous", "transposed", "sliced", "offset", "expanded"});
+    const int least_rank = input.layout == Layout::transposed                                   ? 2
+                           : input.layout == Layout::sliced || input.layout == Layout::expanded ? 1
+                                                                                                : 0;
+    if (input.shape.size() < least_rank)
+      field["shape"].refuse(fmt::format("a list of at least {} sizes for that layout", least_rank));
   }
-  if (field.has("fill")) input.fill = field["fill"].choice<Fill>({"normal", "uniform", "randint", "labels"});
+  if (field.has("fill"))
+    input.fill = field["fill"].choice<Fill>({"normal", "uniform", "randint", "labels"});
   if (input.fill == Fill::randint) input.amount = field["high"].integer(1);
   if (input.fill == Fill::labels) {
     input.amount = field["count"].integer(0);
-    if (input.amount > (shape.empty() ? 1 : shape.back())) field["count"].refuse("no more than the last size");
+    if (input.amount > (shape.empty() ? 1 : shape.back()))
+      field["count"].refuse("no more than the last size");
   }
   return input;
 }
@@ -147,8 +163,10 @@ Case parse_case(const Field& numbered, const std::string& file) {
 
 int Options::integer(const std::string& name) const {
   const auto entry = values.find(name);
-  const auto* const value = entry == values.end() ? nullptr : std::get_if<std::int64_t>(&entry->second);
-  if (value == nullptr || !std::in_range<int>(*value)) throw Error(fmt::format("args needs \"{}\", an integer", name));
+  const auto* const value =
+      entry == values.end() ? nullptr : std::get_if<std::int64_t>(&entry->second);
+  if (value == nullptr || !std::in_range<int>(*value))
+    throw Error(fmt::format("args needs \"{}\", an integer", name));
   return static_cast<int>(*value);
 }
 
@@ -162,7 +180,8 @@ std::vector<Case> read_workload(const std::filesystem::path& path) {
     throw Misuse(fmt::format("{} is not JSON in UTF-8: {}", path.string(), error.what()));
   }
   std::vector<Case> cases;
-  for (const Field& field : Field(json, path.string()).items()) cases.push_back(parse_case(field, path.string()));
+  for (const Field& field : Field(json, path.string()).items())
+    cases.push_back(parse_case(field, path.string()));
   return cases;
 }
 

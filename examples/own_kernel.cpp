@@ -23,8 +23,12 @@ int main() try {
       .source = source,
       .entry = "normalize_rows",
       .space = {{"threads", {128, 256, 512}}, {"vec", {1, 2, 4}, 4}, {"rows", {1, 2, 4, 8}}},
-      .valid = [](const Config& c, const Problem& p) { return c["rows"] * p.size(0, 1) <= c["threads"] * 32; },
-      .constants = [](const Config&, const Problem& p) { return Config{{"cols", next_power_of_two(p.size(0, 1))}}; },
+      .valid = [](const Config& c,
+                  const Problem& p) { return c["rows"] * p.size(0, 1) <= c["threads"] * 32; },
+      .constants =
+          [](const Config&, const Problem& p) {
+            return Config{{"cols", next_power_of_two(p.size(0, 1))}};
+          },
       .grid = [](const Config& c, const Problem& p) { return ceil_div(p.size(0, 0), c["rows"]); },
   });
 

@@ -10,7 +10,8 @@
 
 namespace {
 
-double worst_relative_error(const std::vector<float>& x, const std::vector<float>& y, std::size_t cols) {
+double worst_relative_error(const std::vector<float>& x, const std::vector<float>& y,
+                            std::size_t cols) {
   double worst = 0;
   for (std::size_t row = 0; row < x.size(); row += cols) {
     double sum = 0;
@@ -32,7 +33,8 @@ int main() try {
   try {
     tiletune::synchronize();
   } catch (const tiletune::Error& error) {
-    std::cout << "No GPU: " << error.what() << "\nUsing the emulator, whose times say nothing of a GPU's.\n";
+    std::cout << "No GPU: " << error.what()
+              << "\nUsing the emulator, whose times say nothing of a GPU's.\n";
     settings.device = tiletune::Backend::emulator;
   }
   tiletune::configure(settings);
@@ -40,7 +42,10 @@ int main() try {
   const std::int64_t rows = settings.device == tiletune::Backend::emulator ? 64 : 4096;
   const std::int64_t cols = 4096;
   std::vector<float> values(rows * cols);
-  std::ranges::generate(values, [random = std::mt19937(1), normal = std::normal_distribution<float>()]() mutable { return normal(random); });
+  std::ranges::generate(
+      values, [random = std::mt19937(1), normal = std::normal_distribution<float>()]() mutable {
+        return normal(random);
+      });
   const tiletune::Tensor x({rows, cols});
   const tiletune::Tensor y({rows, cols});
   x.write(values);
@@ -49,14 +54,17 @@ int main() try {
   const auto start = std::chrono::steady_clock::now();
   tiletune::softmax(x, -1, y);
   tiletune::synchronize();
-  const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
+  const std::chrono::duration<double, std::milli> elapsed =
+      std::chrono::steady_clock::now() - start;
 
   const tiletune::Stats stats = tiletune::stats();
   const double error = worst_relative_error(values, y.read<float>(), cols);
   const bool is_right = error < 1e-5;
-  std::cout << "first result after " << elapsed.count() << " ms: " << stats.compiled << " compiled, "
-            << stats.timed << " timed, " << stats.tuned << " tuned, " << stats.reused << " reused\n"
-            << (is_right ? "correct" : "WRONG") << ": the largest relative error against float64 is " << error << "\n";
+  std::cout << "first result after " << elapsed.count() << " ms: " << stats.compiled
+            << " compiled, " << stats.timed << " timed, " << stats.tuned << " tuned, "
+            << stats.reused << " reused\n"
+            << (is_right ? "correct" : "WRONG")
+            << ": the largest relative error against float64 is " << error << "\n";
   return is_right ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";

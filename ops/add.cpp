@@ -5,7 +5,7 @@
 namespace tiletune {
 namespace {
 
-std::int64_t widest_vec(const Problem& p) {
+std::int64_t widest_flat_vec(const Problem& p) {
   return std::min({p.alignment(0), p.alignment(1), p.alignment(2)}) / size_of(p.dtype(0));
 }
 
@@ -14,14 +14,21 @@ KernelSpec add_spec() {
       .name = "add",
       .source = "#include <tiletune/add.cuh>",
       .entry = "tiletune::add",
-      .space = {{"threads", {128, 256, 512, 1024}, 256}, {"vec", {1, 2, 4, 8}}, {"vectors", {1, 2, 4}}},
-      .valid = [](const Config& c, const Problem& p) {
-        return c["vec"] <= widest_vec(p) && 2 * c["vec"] >= widest_vec(p);
-      },
-      .prefer = [](const Problem& p) { return Config{{"vec", widest_vec(p)}, {"vectors", 4 / widest_vec(p)}}; },
-      .grid = [](const Config& c, const Problem& p) {
-        return ceil_div(p.numel(0), c["threads"] * c["vec"] * c["vectors"]);
-      },
+      .space = {{"threads", {128, 256, 512, 1024}, 256},
+                {"vec", {1, 2, 4, 8}},
+                {"vectors", {1, 2, 4}}},
+      .valid =
+          [](const Config& c, const Problem& p) {
+            return c["vec"] <= widest_flat_vec(p) && 2 * c["vec"] >= widest_flat_vec(p);
+          },
+      .prefer =
+          [](const Problem& p) {
+            return Config{{"vec", widest_flat_vec(p)}, {"vectors", 4 / widest_flat_vec(p)}};
+          },
+      .grid =
+          [](const Config& c, const Problem& p) {
+            return ceil_div(p.numel(0), c["threads"] * c["vec"] * c["vectors"]);
+          },
       .borrow = true,
   };
 }
@@ -30,7 +37,8 @@ TensorView flat(const TensorView& tensor) { return tensor.as_strided({tensor.num
 
 }  // namespace
 
-void add(const TensorView& input, const TensorView& other, const TensorView& output, Stream stream) {
+void add(const TensorView& input, const TensorView& other, const TensorView& output,
+         Stream stream) {
   constexpr ops::Checks check("add");
   check.is_single_or_half("input", input);
   check.matches_input("other", other, input);

@@ -4,7 +4,8 @@ namespace tiletune::ops {
 
 void Checks::is_single_or_half(std::string_view name, const TensorView& tensor) const {
   if (!is_floating(tensor.dtype()) || tensor.dtype() == DType::float64) {
-    fail("{} is {}, and only float32, float16 and bfloat16 are supported", name, name_of(tensor.dtype()));
+    fail("{} is {}, and only float32, float16 and bfloat16 are supported", name,
+         name_of(tensor.dtype()));
   }
 }
 
@@ -15,14 +16,16 @@ void Checks::is_contiguous(std::string_view name, const TensorView& tensor) cons
   }
 }
 
-void Checks::matches_input(std::string_view name, const TensorView& tensor, const TensorView& input) const {
+void Checks::matches_input(std::string_view name, const TensorView& tensor,
+                           const TensorView& input) const {
   if (tensor.dtype() != input.dtype() || tensor.sizes() != input.sizes()) {
-    fail("{} is {}{}, and must be like input, {}{}", name, name_of(tensor.dtype()), to_string(tensor.sizes()),
-         name_of(input.dtype()), to_string(input.sizes()));
+    fail("{} is {}{}, and must be like input, {}{}", name, name_of(tensor.dtype()),
+         to_string(tensor.sizes()), name_of(input.dtype()), to_string(input.sizes()));
   }
 }
 
-void Checks::is_apart_or_same(const TensorView& output, std::string_view name, const TensorView& input) const {
+void Checks::is_apart_or_same(const TensorView& output, std::string_view name,
+                              const TensorView& input) const {
   const auto written = output.extent();
   const auto read = input.extent();
   if (written.data() != read.data() && written.data() < read.data() + read.size() &&
@@ -33,7 +36,8 @@ void Checks::is_apart_or_same(const TensorView& output, std::string_view name, c
 
 int Checks::dimension(int dim, const TensorView& tensor) const {
   const int rank = std::max(tensor.rank(), 1);
-  if (dim < -rank || dim >= rank) fail("dim is {}, and must be from {} to {}", dim, -rank, rank - 1);
+  if (dim < -rank || dim >= rank)
+    fail("dim is {}, and must be from {} to {}", dim, -rank, rank - 1);
   return dim < 0 ? dim + rank : dim;
 }
 

@@ -22,9 +22,11 @@ class Checks {
   void is_single_or_half(std::string_view name, const TensorView& tensor) const;
   void is_contiguous(std::string_view name, const TensorView& tensor) const;
   /// In type and in sizes.
-  void matches_input(std::string_view name, const TensorView& tensor, const TensorView& input) const;
+  void matches_input(std::string_view name, const TensorView& tensor,
+                     const TensorView& input) const;
   /// Of contiguous tensors.
-  void is_apart_or_same(const TensorView& output, std::string_view name, const TensorView& input) const;
+  void is_apart_or_same(const TensorView& output, std::string_view name,
+                        const TensorView& input) const;
 
   /// Returns it counted from the front. A 0-dim tensor has one dimension here, as in PyTorch.
   int dimension(int dim, const TensorView& tensor) const;

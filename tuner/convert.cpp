@@ -8,8 +8,8 @@
 namespace tiletune {
 
 std::string_view name_of(DType dtype) {
-  static constexpr std::array names{"bool",   "uint8", "int8",    "uint16",   "int16",
-                                    "uint32", "int32", "uint64",  "int64",    "float16",
+  static constexpr std::array names{"bool",     "uint8",   "int8",   "uint16", "int16",
+                                    "uint32",   "int32",   "uint64", "int64",  "float16",
                                     "bfloat16", "float32", "float64"};
   return names.at(static_cast<std::size_t>(dtype));
 }

@@ -48,7 +48,8 @@ void check_algorithm(const Algorithm& algorithm) {
     combinations *= static_cast<double>(values.size());
   }
   if (combinations > max_combinations) {
-    fail("its space has {:.0f} combinations, and the limit is {:.0f}", combinations, max_combinations);
+    fail("its space has {:.0f} combinations, and the limit is {:.0f}", combinations,
+         max_combinations);
   }
 }
 
@@ -65,7 +66,8 @@ KernelSpec completed(KernelSpec spec) {
 
   std::set<std::string> names;
   for (const Algorithm& algorithm : spec.algorithms) {
-    if (!names.insert(algorithm.name).second) fail("two algorithms are named \"{}\"", algorithm.name);
+    if (!names.insert(algorithm.name).second)
+      fail("two algorithms are named \"{}\"", algorithm.name);
     check_algorithm(algorithm);
   }
   return spec;

@@ -11,7 +11,8 @@ Module& Device::module(const cache::Binary& binary) {
 
 Buffer::Buffer(Device& device, std::size_t bytes) : bytes_(bytes) {
   if (bytes == 0) return;
-  memory_ = {device.allocate_memory(bytes), [&device](void* memory) { device.free_memory(memory); }};
+  memory_ = {device.allocate_memory(bytes),
+             [&device](void* memory) { device.free_memory(memory); }};
 }
 
 }  // namespace tiletune::detail

@@ -34,6 +34,21 @@ class Module {
   virtual void* function(const std::string& symbol, const Geometry& geometry) = 0;
   /// Empty if there is no such variable.
   virtual std::span<std::byte> variable(const char* symbol) = 0;
+
+  /// A variable exists once, so launches that set it take turns, across threads and streams.
+  template <class Work>
+  void with_variables(StreamHandle stream, const Work& work) {
+    const std::scoped_lock lock(variables_mutex_);
+    await_last_use(stream);
+    work();
+    record_use(stream);
+  }
+
+ private:
+  virtual void await_last_use(StreamHandle) {}
+  virtual void record_use(StreamHandle) {}
+
+  std::mutex variables_mutex_;
 };
 
 class Timer {

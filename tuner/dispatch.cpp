@@ -44,11 +44,14 @@ WarmTable::Entry find_plan(const Call& call) {
 
   const RelaxedCapture relaxed(call.device);
   // What stands in during a capture is not remembered, so that a later call can still tune.
-  if (call.device.is_capturing(call.stream.handle)) return select(call, Effort::no_trials).executable;
-  return process.warm.find_or_make(shape, [&] { return select(call, Effort::first_use).executable; });
+  if (call.device.is_capturing(call.stream.handle))
+    return select(call, Effort::no_trials).executable;
+  return process.warm.find_or_make(shape,
+                                   [&] { return select(call, Effort::first_use).executable; });
 }
 
-void intercept(const std::function<void()>& calls, const std::function<void(const Call&)>& handler) {
+void intercept(const std::function<void()>& calls,
+               const std::function<void(const Call&)>& handler) {
   const Finally restore([outer = std::exchange(interceptor, &handler)] { interceptor = outer; });
   calls();
 }
@@ -56,7 +59,9 @@ void intercept(const std::function<void()>& calls, const std::function<void(cons
 }  // namespace detail
 
 Kernel::Kernel(KernelSpec spec) {
-  const std::string name = !spec.name.empty() ? spec.name : !spec.entry.empty() ? spec.entry : "Kernel";
+  const std::string name = !spec.name.empty()    ? spec.name
+                           : !spec.entry.empty() ? spec.entry
+                                                 : "Kernel";
   definition_ = detail::naming_errors(
       name, [&] { return std::make_shared<const detail::Definition>(std::move(spec)); });
 }

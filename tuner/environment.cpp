@@ -47,7 +47,8 @@ std::string environment(const char* name) {
 }
 
 Settings settings_from_environment() {
-  Settings settings{.cache = environment("TILETUNE_CACHE"), .misses = environment("TILETUNE_MISSES")};
+  Settings settings{.cache = environment("TILETUNE_CACHE"),
+                    .misses = environment("TILETUNE_MISSES")};
   if (settings.cache.empty()) settings.cache = default_cache();
   std::istringstream shipped(environment("TILETUNE_SHIPPED_CACHES"));
   for (std::string path; std::getline(shipped, path, ':');) {
@@ -62,7 +63,9 @@ Settings settings_from_environment() {
 
 Mode parse_mode(std::string_view text) { return parse<Mode>("the mode", text, modes); }
 
-Backend parse_backend(std::string_view text) { return parse<Backend>("the device", text, backends); }
+Backend parse_backend(std::string_view text) {
+  return parse<Backend>("the device", text, backends);
+}
 
 LogLevel parse_log_level(std::string_view text) {
   return parse<LogLevel>("the log level", text, log_levels);

@@ -25,7 +25,8 @@ std::vector<Candidate> covering_subset(const std::vector<Candidate>& candidates)
     return all;
   };
   const auto gain = [&](const Candidate& candidate) {
-    return std::ranges::count_if(features(candidate), [&](auto one) { return !covered.contains(one); });
+    return std::ranges::count_if(features(candidate),
+                                 [&](auto one) { return !covered.contains(one); });
   };
   std::vector<Candidate> subset;
   for (;;) {
@@ -49,7 +50,8 @@ std::vector<Choice> compile_choices(const Call& call, Coverage coverage) {
 
   std::vector<Order> orders;
   orders.reserve(candidates.size());
-  for (const Candidate& candidate : candidates) orders.push_back({&call.definition.source, space.plan(candidate)});
+  for (const Candidate& candidate : candidates)
+    orders.push_back({&call.definition.source, space.plan(candidate)});
   const auto session = Process::get().session();
   const auto builds = Builder{call.device.compiler(), session->store, call.arguments}.build(orders);
 

@@ -27,7 +27,8 @@ std::vector<Argument> operands_of(const Launch& launch, const Plan& plan,
 
 void check_range(Scalar value, DType dtype) {
   if (!fits(value, dtype)) {
-    fail("the argument {:.0f} does not fit its parameter, of type {}", value.as<double>(), name_of(dtype));
+    fail("the argument {:.0f} does not fit its parameter, of type {}", value.as<double>(),
+         name_of(dtype));
   }
 }
 
@@ -62,6 +63,7 @@ Executable::Executable(Device& device, const CompiledPlan& compiled,
 
     Step& step = steps_.emplace_back();
     Module& module = device.module(*function.binary);
+    step.module = &module;
     step.geometry = {launch.grid, launch.block.value(), launch.cluster, launch.shared_bytes};
     step.function = module.function(function.symbol, step.geometry);
 
@@ -108,7 +110,8 @@ std::vector<std::size_t> Executable::place_scratch(const Plan& plan) {
       const Scratch& scratch = plan.scratch[i];
       if (scratch.zeroed != zeroed) continue;
       offsets[i] = round_up(scratch_bytes_);
-      scratch_bytes_ = offsets[i] + TensorView(nullptr, scratch.dtype, scratch.sizes).numel() * size_of(scratch.dtype);
+      scratch_bytes_ = offsets[i] + TensorView(nullptr, scratch.dtype, scratch.sizes).numel() *
+                                        size_of(scratch.dtype);
     }
     if (zeroed) zeroed_bytes_ = scratch_bytes_;
   }
@@ -117,13 +120,15 @@ std::vector<std::size_t> Executable::place_scratch(const Plan& plan) {
 
 void Executable::launch(Stream stream, std::span<const Argument> arguments) const {
   Allocator& allocator = stream.allocator != nullptr ? *stream.allocator : device_;
-  void* const scratch =
-      scratch_bytes_ == 0 ? nullptr : allocator.allocate(scratch_bytes_, device_.ordinal(), stream.handle);
+  void* const scratch = scratch_bytes_ == 0
+                            ? nullptr
+                            : allocator.allocate(scratch_bytes_, device_.ordinal(), stream.handle);
   const Finally release([&] {
     if (scratch != nullptr) allocator.release(scratch, device_.ordinal(), stream.handle);
   });
   if (zeroed_bytes_ > 0) device_.fill(scratch, 0, zeroed_bytes_, stream.handle);
-  for (const Step& step : steps_) launch(step, stream.handle, arguments, static_cast<std::byte*>(scratch));
+  for (const Step& step : steps_)
+    launch(step, stream.handle, arguments, static_cast<std::byte*>(scratch));
 }
 
 void Executable::launch(const Step& step, StreamHandle stream, std::span<const Argument> arguments,
@@ -138,16 +143,21 @@ void Executable::launch(const Step& step, StreamHandle stream, std::span<const A
       check_range(arguments[slot.source].value, slot.dtype);
       write_element(&packed[slot.offset], slot.dtype, arguments[slot.source].value);
     } else {
-      const void* const address = slot.kind == Slot::Kind::tensor ? arguments[slot.source].tensor.data()
-                                                                  : scratch + slot.source;
+      const void* const address = slot.kind == Slot::Kind::tensor
+                                      ? arguments[slot.source].tensor.data()
+                                      : scratch + slot.source;
       std::memcpy(&packed[slot.offset], static_cast<const void*>(&address), sizeof(address));
     }
   }
-  for (const Upload& upload : step.uploads) {
-    const std::span<std::byte> values = arguments[upload.argument].tensor.extent();
-    device_.copy(upload.variable, values.data(), values.size(), stream);
-  }
-  device_.launch(step.function, step.geometry, parameters.data(), stream);
+  if (step.uploads.empty())
+    return device_.launch(step.function, step.geometry, parameters.data(), stream);
+  step.module->with_variables(stream, [&] {
+    for (const Upload& upload : step.uploads) {
+      const std::span<std::byte> values = arguments[upload.argument].tensor.extent();
+      device_.copy(upload.variable, values.data(), values.size(), stream);
+    }
+    device_.launch(step.function, step.geometry, parameters.data(), stream);
+  });
 }
 
 }  // namespace tiletune::detail

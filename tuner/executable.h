@@ -45,6 +45,7 @@ class Executable {
   };
 
   struct Step {
+    Module* module = nullptr;
     void* function = nullptr;
     Geometry geometry;
     std::vector<std::byte> packed;

@@ -21,14 +21,18 @@ std::string stride_pattern(const TensorView& tensor) {
     const std::int64_t stride = tensor.size(dim) == 1 ? 0 : tensor.stride(dim);
     char letter = 'a';
     for (int other = 0; other < tensor.rank(); ++other) {
-      if (tensor.size(other) != 1 && tensor.stride(other) > 1 && tensor.stride(other) < stride) ++letter;
+      if (tensor.size(other) != 1 && tensor.stride(other) > 1 && tensor.stride(other) < stride)
+        ++letter;
     }
-    pattern.push_back(stride == 0 || stride == 1 ? std::to_string(stride) : stride < 0 ? "-" : std::string{letter});
+    pattern.push_back(stride == 0 || stride == 1 ? std::to_string(stride)
+                      : stride < 0               ? "-"
+                                                 : std::string{letter});
   }
   return fmt::format("[{}]", fmt::join(pattern, ", "));
 }
 
-std::string describe_tensor(const TensorView& tensor, int index, IgnoredSizes ignored, Detail detail) {
+std::string describe_tensor(const TensorView& tensor, int index, IgnoredSizes ignored,
+                            Detail detail) {
   std::vector<std::string> sizes;
   bool is_exact = detail == Detail::exact;
   for (int dim = 0; dim < tensor.rank(); ++dim) {
@@ -37,7 +41,9 @@ std::string describe_tensor(const TensorView& tensor, int index, IgnoredSizes ig
     });
     is_exact &= !is_ignored;
     const std::int64_t size = tensor.size(dim);
-    sizes.push_back(is_ignored ? "*" : std::to_string(detail == Detail::exact ? size : next_power_of_two(size)));
+    sizes.push_back(is_ignored
+                        ? "*"
+                        : std::to_string(detail == Detail::exact ? size : next_power_of_two(size)));
   }
   std::string text = fmt::format("{}[{}]", name_of(tensor.dtype()), fmt::join(sizes, ", "));
   if (!tensor.is_contiguous()) {
@@ -61,7 +67,8 @@ std::string describe(std::span<const Argument> arguments, IgnoredSizes ignored, 
     } else {
       parts.push_back(fmt::format("{} {}", roles.at(static_cast<std::size_t>(argument.role)),
                                   describe_tensor(argument.tensor, i, ignored, detail)));
-      if (const int alias = first_alias(arguments, i); alias != i) parts.back() += fmt::format(" at #{}", alias);
+      if (const int alias = first_alias(arguments, i); alias != i)
+        parts.back() += fmt::format(" at #{}", alias);
     }
   }
   return fmt::format("{}", fmt::join(parts, ", "));
@@ -69,14 +76,17 @@ std::string describe(std::span<const Argument> arguments, IgnoredSizes ignored, 
 
 }  // namespace
 
-cache::Key make_key(const Call& call) {
+cache::Key make_key(const Call& call, bool with_every_size) {
   const KernelSpec& spec = call.definition.spec;
   const Gpu& gpu = call.device.gpu();
+  const IgnoredSizes ignored = with_every_size ? IgnoredSizes{} : spec.ignored_sizes;
   return {.kernel = spec.name,
-          .size_class = describe(call.arguments, spec.ignored_sizes, Detail::size_class),
-          .problem = describe(call.arguments, spec.ignored_sizes, Detail::exact),
+          .size_class = describe(call.arguments, ignored, Detail::size_class),
+          .problem = describe(call.arguments, ignored, Detail::exact),
           .version = spec.version,
-          .source = cache::hash(call.definition.source.digest + spec.entry),
+          .source = cache::hash(fmt::format("{} {} {} {} {}", call.definition.source.digest,
+                                            spec.entry, spec.tolerance.value_or(-1),
+                                            spec.reference != nullptr, spec.generate_data)),
           .options = fmt::format("{}", fmt::join(spec.options, " ")),
           .compiler = call.device.compiler().name(),
           .architecture = call.device.compiler().architecture(),

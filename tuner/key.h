@@ -9,7 +9,8 @@
 
 namespace tiletune::detail {
 
-cache::Key make_key(const Call& call);
+/// The second argument overrules the kernel's `ignored_sizes`.
+cache::Key make_key(const Call& call, bool with_every_size = false);
 
 /// Such as "in float32[64, 8] strides[1, 64], out float32[64, 8], float".
 std::string describe_problem(std::span<const Argument> arguments);

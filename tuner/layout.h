@@ -10,8 +10,8 @@ namespace tiletune::detail {
 /// The widest load or store.
 inline constexpr int max_alignment = 16;
 
-/// What a kernel may assume of a tensor: the arguments of `Layout` in kernel_templates/tile/view.cuh.
-/// It is coarse, so that one binary serves many shapes.
+/// What a kernel may assume of a tensor: the arguments of `Layout` in
+/// kernel_templates/tile/view.cuh. It is coarse, so that one binary serves many shapes.
 struct Layout {
   explicit Layout(const TensorView& tensor);
 

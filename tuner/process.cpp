@@ -31,7 +31,8 @@ void after_fork_in_child() {
   after_fork();
 }
 
-[[maybe_unused]] const int fork_handlers = pthread_atfork(before_fork, after_fork, after_fork_in_child);
+[[maybe_unused]] const int fork_handlers =
+    pthread_atfork(before_fork, after_fork, after_fork_in_child);
 
 }  // namespace
 
@@ -83,7 +84,8 @@ Site& Process::site(int ordinal) {
   std::atomic<Site*>& slot = sites_[emulated ? max_gpus : ordinal];
   if (Site* const site = slot.load(std::memory_order_acquire)) return *site;
   const std::scoped_lock lock(sites_mutex_);
-  if (slot == nullptr) slot = new Site(emulated ? emulator::open_device() : cuda::open_device(ordinal));
+  if (slot == nullptr)
+    slot = new Site(emulated ? emulator::open_device() : cuda::open_device(ordinal));
   return *slot;
 }
 

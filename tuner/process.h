@@ -13,7 +13,8 @@ namespace tiletune::detail {
 
 /// A device, and what tuning on it needs.
 struct Site {
-  explicit Site(std::unique_ptr<Device> opened) : device(std::move(opened)), worker(device->address()) {}
+  explicit Site(std::unique_ptr<Device> opened)
+      : device(std::move(opened)), worker(device->address()) {}
 
   std::unique_ptr<Device> device;
   /// Held while tuning, since two tunings would disturb each other's times.

@@ -22,7 +22,8 @@ class Search {
       : candidates_(candidates), left_(limit), evaluate_(evaluate), tried_(candidates.size()) {}
 
   /// The untried candidates within `radius` of a centre, nearest first.
-  std::vector<std::size_t> near(std::span<const std::size_t> centres, int radius, std::size_t most) const {
+  std::vector<std::size_t> near(std::span<const std::size_t> centres, int radius,
+                                std::size_t most) const {
     std::vector<std::pair<int, std::size_t>> found;
     for (std::size_t i = 0; i < candidates_.size(); ++i) {
       int nearest = unrelated;
@@ -30,7 +31,8 @@ class Search {
         nearest = std::min(nearest, distance(candidates_[i], candidates_[centre]));
       }
       // The default comes before the other centres, since it is to be the reference.
-      if (!tried_[i] && nearest <= radius) found.emplace_back(i == centres.front() ? -1 : nearest, i);
+      if (!tried_[i] && nearest <= radius)
+        found.emplace_back(i == centres.front() ? -1 : nearest, i);
     }
     std::ranges::sort(found);
     std::vector<std::size_t> batch(std::min(found.size(), most));
@@ -74,8 +76,8 @@ class Search {
 
 int distance(const Candidate& a, const Candidate& b) {
   if (a.algorithm != b.algorithm) return unrelated;
-  return std::transform_reduce(a.choices.begin(), a.choices.end(), b.choices.begin(), 0, std::plus{},
-                               [](int x, int y) { return std::abs(x - y); });
+  return std::transform_reduce(a.choices.begin(), a.choices.end(), b.choices.begin(), 0,
+                               std::plus{}, [](int x, int y) { return std::abs(x - y); });
 }
 
 void search(std::span<const Candidate> candidates, std::span<const std::size_t> starts,

@@ -26,7 +26,8 @@ void check_tensors(const Call& call) {
       fail("argument {} is a constant, and must be contiguous and have a name", i);
     }
     if (exists && argument.tensor.numel() != 0 && !call.device.can_reach(argument.tensor.data())) {
-      fail("argument {} is not in the memory of device {} ({})", i, call.device.ordinal(), call.device.gpu().name);
+      fail("argument {} is not in the memory of device {} ({})", i, call.device.ordinal(),
+           call.device.gpu().name);
     }
   }
 }
@@ -36,9 +37,9 @@ class Selector {
   Selector(const Call& call, Effort effort)
       : call_(call),
         effort_(effort),
-        mode_(effort == Effort::exact      ? Mode::tune
+        mode_(effort == Effort::exact     ? Mode::tune
               : call.stream.deterministic ? Mode::default_plan
-                                           : session_->settings.mode),
+                                          : session_->settings.mode),
         space_(call),
         key_(make_key(call)) {}
 
@@ -46,14 +47,28 @@ class Selector {
     const bool writes_nothing = std::ranges::none_of(call_.arguments, [](const Argument& argument) {
       return argument.is_written() && argument.tensor.numel() != 0;
     });
-    if (mode_ == Mode::default_plan || writes_nothing) return use_default();
+    if (writes_nothing)
+      return {std::make_shared<Executable>(call_.device, CompiledPlan{}, call_.arguments),
+              Origin::default_plan,
+              {}};
+    if (mode_ == Mode::default_plan) return use_default();
     if (auto selection = use_stored()) return *std::move(selection);
+
+    // A size that was to make no difference has made the winner invalid, so it gets its own.
+    if (!call_.definition.spec.ignored_sizes.empty() &&
+        std::ranges::any_of(related_, [&](const cache::Entry& entry) {
+          return entry.key == key_ && entry.winner.space == call_.definition.space_digest;
+        })) {
+      key_ = make_key(call_, true);
+      if (auto selection = use_stored()) return *std::move(selection);
+    }
 
     explain_miss();
     if (mode_ == Mode::cached) session_->store.note_miss(key_);
     if (auto selection = use_borrowed()) return *std::move(selection);
     if (mode_ == Mode::strict) {
-      fail("the mode is strict, and no cache has a winner, with its binary, for ({}) on {}", key_.problem, key_.gpu);
+      fail("the mode is strict, and no cache has a winner, with its binary, for ({}) on {}",
+           key_.problem, key_.gpu);
     }
     if (!may_tune()) return use_default();
     try {
@@ -86,7 +101,8 @@ class Selector {
     const std::string name = space_.name(candidate);
     if (auto executable = load(candidate)) return {executable, Origin::default_plan, {name, {}}};
     if (compile_error_) fail("the default plan, {}, does not compile:\n{}", name, *compile_error_);
-    fail("the mode is strict, and no cache has the binary of the default plan for ({})", key_.problem);
+    fail("the mode is strict, and no cache has the binary of the default plan for ({})",
+         key_.problem);
   }
 
   std::optional<Selection> use(const cache::Winner& winner, Origin origin) {
@@ -161,7 +177,8 @@ class Selector {
     while (!turn.try_lock_until(std::chrono::system_clock::now() + poll_interval)) keep_waiting();
 
     const bool shares_class = call_.definition.spec.borrow && effort_ != Effort::exact;
-    const std::string claim = key_.kernel + key_.source + key_.gpu + (shares_class ? key_.size_class : key_.problem);
+    const std::string claim =
+        key_.kernel + key_.source + key_.gpu + (shares_class ? key_.size_class : key_.problem);
     const cache::Claims* const claims = session_->claims();
     // A process that is stopped, in a debugger say, keeps its claim.
     const Clock::time_point give_up = after(30 + 2 * session_->settings.budget_seconds);
@@ -188,7 +205,7 @@ class Selector {
   const Effort effort_;
   const Mode mode_;
   const Space space_;
-  const cache::Key key_;
+  cache::Key key_;
   /// The stored winners of this problem, whatever they were tuned with.
   std::vector<cache::Entry> related_;
   std::optional<std::string> compile_error_;

@@ -35,8 +35,9 @@ Session::Session(Settings given)
 
 void Session::warn_of_no_cache() {
   if (warned_.exchange(true)) return;
-  log(LogLevel::warnings, "there is no cache, so tuning will be repeated in every run; set "
-                          "TILETUNE_CACHE, XDG_CACHE_HOME or HOME");
+  log(LogLevel::warnings,
+      "there is no cache, so tuning will be repeated in every run; set "
+      "TILETUNE_CACHE, XDG_CACHE_HOME or HOME");
 }
 
 const cache::Claims* Session::claims() {

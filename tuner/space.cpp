@@ -27,10 +27,12 @@ Plan completed(Plan plan, std::span<const Argument> arguments) {
     if (!launch.operands) {
       launch.operands.emplace();
       for (int i = 0; i < std::ssize(arguments); ++i) {
-        if (arguments[i].role != Argument::Role::constant) launch.operands->push_back(Operand::argument(i));
+        if (arguments[i].role != Argument::Role::constant)
+          launch.operands->push_back(Operand::argument(i));
       }
     }
-    if (launch.operands->size() > max_arguments) fail("a launch has at most {} operands", max_arguments);
+    if (launch.operands->size() > max_arguments)
+      fail("a launch has at most {} operands", max_arguments);
     for (const Operand& operand : *launch.operands) check_operand(operand, plan, arguments);
   }
   return plan;
@@ -54,13 +56,16 @@ int position_nearest(const Parameter& parameter, std::int64_t wanted) {
   const auto gap = [=](std::int64_t value) {
     return std::abs(static_cast<double>(value) - static_cast<double>(wanted));
   };
-  return static_cast<int>(std::ranges::min_element(parameter.values, {}, gap) - parameter.values.begin());
+  return static_cast<int>(std::ranges::min_element(parameter.values, {}, gap) -
+                          parameter.values.begin());
 }
 
 }  // namespace
 
 Space::Space(const Call& call)
-    : spec_(call.definition.spec), arguments_(call.arguments), problem_(call.arguments, call.device.gpu()) {}
+    : spec_(call.definition.spec),
+      arguments_(call.arguments),
+      problem_(call.arguments, call.device.gpu()) {}
 
 Config Space::config(const Candidate& candidate) const {
   Config config;
@@ -83,7 +88,8 @@ std::optional<Candidate> Space::find(const std::string& name) const {
     for (const Parameter& parameter : algorithm(index).space) {
       std::int64_t value = 0;
       const std::size_t at = (" " + name).find(" " + parameter.name + "=");
-      if (at != std::string::npos) std::istringstream(name.substr(at + parameter.name.size() + 1)) >> value;
+      if (at != std::string::npos)
+        std::istringstream(name.substr(at + parameter.name.size() + 1)) >> value;
       candidate.choices.push_back(position_nearest(parameter, value));
     }
     if (this->name(candidate) == name && is_valid(candidate)) return candidate;
@@ -103,8 +109,9 @@ std::optional<Plan> Space::reference_plan() const {
 bool Space::is_valid(const Candidate& candidate) const {
   const Rule<bool>& valid = algorithm(candidate.algorithm).valid;
   if (valid && !valid(config(candidate), problem_)) return false;
-  return std::ranges::all_of(plan(candidate).launches,
-                             [&](const Launch& launch) { return can_launch(launch, problem_.gpu()); });
+  return std::ranges::all_of(plan(candidate).launches, [&](const Launch& launch) {
+    return can_launch(launch, problem_.gpu());
+  });
 }
 
 std::vector<Candidate> Space::combinations(int index) const {
@@ -137,13 +144,16 @@ std::optional<Candidate> Space::nearest_valid(int index, const Config& preferred
   Candidate wanted{index, {}};
   for (const Parameter& parameter : algorithm(index).space) {
     const std::int64_t usual = parameter.default_value.value_or(parameter.values.front());
-    wanted.choices.push_back(position_nearest(parameter, preferred.find(parameter.name).value_or(usual)));
+    wanted.choices.push_back(
+        position_nearest(parameter, preferred.find(parameter.name).value_or(usual)));
   }
   if (is_valid(wanted)) return wanted;
 
   std::vector<Candidate> all = combinations(index);
-  std::ranges::stable_sort(all, {}, [&](const Candidate& other) { return distance(other, wanted); });
-  const auto found = std::ranges::find_if(all, [&](const Candidate& other) { return is_valid(other); });
+  std::ranges::stable_sort(all, {},
+                           [&](const Candidate& other) { return distance(other, wanted); });
+  const auto found =
+      std::ranges::find_if(all, [&](const Candidate& other) { return is_valid(other); });
   return found == all.end() ? std::nullopt : std::optional(*found);
 }
 
@@ -156,8 +166,10 @@ Candidate Space::default_candidate() const {
       if (auto found = nearest_valid(index, preferred.value_or(Config{}))) return *std::move(found);
     }
   }
-  fail("no candidate is valid, and within the device's limits on grids, blocks and shared memory, "
-       "for ({})", describe_problem(arguments_));
+  fail(
+      "no candidate is valid, and within the device's limits on grids, blocks and shared memory, "
+      "for ({})",
+      describe_problem(arguments_));
 }
 
 std::vector<Candidate> Space::starts() const {

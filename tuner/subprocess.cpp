@@ -22,7 +22,8 @@ pid_t spawn(const std::vector<std::string>& command,
   const Finally free_actions([&] { posix_spawn_file_actions_destroy(&actions); });
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-  for (const auto& [ours, theirs] : descriptors) posix_spawn_file_actions_adddup2(&actions, ours, theirs);
+  for (const auto& [ours, theirs] : descriptors)
+    posix_spawn_file_actions_adddup2(&actions, ours, theirs);
 
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
@@ -35,7 +36,8 @@ pid_t spawn(const std::vector<std::string>& command,
   words.push_back(nullptr);
 
   pid_t child = 0;
-  if (const int error = posix_spawnp(&child, words[0], &actions, &attributes, words.data(), environ)) {
+  if (const int error =
+          posix_spawnp(&child, words[0], &actions, &attributes, words.data(), environ)) {
     throw Unavailable(fmt::format("cannot start {}: {}", command[0], std::strerror(error)));
   }
   return child;

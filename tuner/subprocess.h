@@ -9,8 +9,8 @@
 namespace tiletune::detail {
 
 /// Starts a program in a process group of its own, so that Ctrl-C reaches only the caller, with no
-/// input or output but standard error and `descriptors`: pairs of ours and the number it gets there.
-/// Throws `Unavailable`.
+/// input or output but standard error and `descriptors`: pairs of ours and the number it gets
+/// there. Throws `Unavailable`.
 pid_t spawn(const std::vector<std::string>& command,
             const std::vector<std::pair<int, int>>& descriptors);
 

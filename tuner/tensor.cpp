@@ -17,8 +17,8 @@ struct Storage {
 
 void convert(const void* from, DType from_type, void* to, DType to_type, std::int64_t count) {
   for (std::int64_t i = 0; i < count; ++i) {
-    const Scalar value =
-        detail::read_element(static_cast<const std::byte*>(from) + i * size_of(from_type), from_type);
+    const Scalar value = detail::read_element(
+        static_cast<const std::byte*>(from) + i * size_of(from_type), from_type);
     detail::write_element(static_cast<std::byte*>(to) + i * size_of(to_type), to_type, value);
   }
 }

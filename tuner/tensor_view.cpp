@@ -55,6 +55,10 @@ TensorView::TensorView(const void* data, DType dtype, const Dims& sizes, const D
   if ((reinterpret_cast<std::uintptr_t>(data) & (size_of(dtype) - 1)) != 0) {
     detail::fail("tiletune: the address {} is not aligned for {}", data, name_of(dtype));
   }
+  std::int64_t stride = 1;
+  for (int dim = rank() - 1; dim >= 0 && numel_ != 0; stride *= sizes[dim--]) {
+    contiguous_ &= sizes[dim] == 1 || strides[dim] == stride;
+  }
 }
 
 int TensorView::wrap(int dim) const {
@@ -62,15 +66,6 @@ int TensorView::wrap(int dim) const {
     detail::fail("a tensor of sizes {} has no dimension {}", to_string(sizes_), dim);
   }
   return dim < 0 ? dim + rank() : dim;
-}
-
-bool TensorView::is_contiguous() const {
-  std::int64_t stride = 1;
-  for (int dim = rank() - 1; dim >= 0 && numel_ != 0; --dim) {
-    if (sizes_[dim] != 1 && strides_[dim] != stride) return false;
-    stride *= sizes_[dim];
-  }
-  return true;
 }
 
 std::span<std::byte> TensorView::extent() const {
@@ -86,7 +81,8 @@ std::span<std::byte> TensorView::extent() const {
 
 TensorView TensorView::as_strided(const Dims& sizes, const Dims& strides,
                                   std::int64_t offset) const {
-  return {static_cast<std::byte*>(data_) + offset * size_of(dtype_), dtype_, sizes, strides, device_};
+  return {static_cast<std::byte*>(data_) + offset * size_of(dtype_), dtype_, sizes, strides,
+          device_};
 }
 
 }  // namespace tiletune

@@ -30,7 +30,8 @@ bool passed(const cache::Trial& trial) { return trial.status == status::ok; }
 
 class Tuning {
  public:
-  Tuning(const Call& call, const Space& space, const cache::Key& key, Session& session, Worker& worker)
+  Tuning(const Call& call, const Space& space, const cache::Key& key, Session& session,
+         Worker& worker)
       : call_(call),
         space_(space),
         key_(key),
@@ -45,21 +46,56 @@ class Tuning {
       starts.push_back(std::ranges::find(candidates_, start) - candidates_.begin());
     }
     recall();
+    try {
+      return search_from(starts);
+    } catch (const Unavailable& obstacle) {
+      const cache::Trial* const broken = rejection_of(starts.front());
+      if (broken == nullptr) throw;
+      fail("the default plan, {}, {}, and tuning failed: {}", broken->candidate, broken->status,
+           obstacle.what());
+    }
+  }
+
+ private:
+  cache::Winner search_from(std::span<const std::size_t> starts) {
     do {
       timer_changed_ = false;
       search(candidates_, starts, limit(), [&](auto batch) { return evaluate(batch); });
     } while (timer_changed_);
 
+    require_agreement_without(starts.front());
     const cache::Trial& best = trials_.at(hold_final());
     const auto usual = trials_.find(starts.front());
-    cache::Winner winner{best.candidate, call_.definition.space_digest, !out_of_time_, best.timer,
-                         best.microseconds, usual == trials_.end() ? 0 : usual->second.microseconds};
+    cache::Winner winner{
+        best.candidate,    call_.definition.space_digest,
+        !out_of_time_,     best.timer,
+        best.microseconds, usual == trials_.end() ? 0 : usual->second.microseconds};
     save(winner);
     report(winner);
     return winner;
   }
 
- private:
+  const cache::Trial* rejection_of(std::size_t index) const {
+    const auto trial = trials_.find(index);
+    return trial == trials_.end() || passed(trial->second) ? nullptr : &trial->second;
+  }
+
+  std::ptrdiff_t dissenters() const {
+    return std::ranges::count(tried_, status::wrong,
+                              [&](std::size_t index) { return trials_.at(index).status; });
+  }
+
+  /// A candidate that stands in for a broken default has no better claim to be right than the rest.
+  void require_agreement_without(std::size_t usual) const {
+    const cache::Trial* const broken = rejection_of(usual);
+    if (broken != nullptr && dissenters() > 0 && !call_.definition.spec.reference) {
+      fail(
+          "the other candidates disagree, so mend the default plan or give a reference. The "
+          "default, {}, {}:\n{}",
+          broken->candidate, broken->status, broken->detail);
+    }
+  }
+
   std::size_t limit() const {
     if (session_.settings.max_candidates > 0) return session_.settings.max_candidates;
     return call_.device.gpu().sm == 0 ? emulator_candidates : candidates_.size();
@@ -67,16 +103,20 @@ class Tuning {
 
   void recall() {
     std::map<std::string, cache::Trial> stored;
-    for (cache::Trial& trial : session_.store.trials(key_)) stored.emplace(trial.candidate, trial);
+    for (const cache::Trial& trial : session_.store.trials(key_)) {
+      if (trial.status != status::no_memory) stored.emplace(trial.candidate, trial);
+    }
     for (std::size_t i = 0; i < candidates_.size() && !stored.empty(); ++i) {
       const auto trial = stored.find(space_.name(candidates_[i]));
       if (trial != stored.end()) trials_.emplace(i, trial->second);
     }
-    if (const auto first = fastest(); !first.empty()) keep_times_of(trials_.at(first.front()).timer);
+    if (const auto first = fastest(); !first.empty())
+      keep_times_of(trials_.at(first.front()).timer);
   }
 
   /// Returns whether any were dropped.
-  bool keep_times_of(const std::string timer) {  // NOLINT(performance-unnecessary-value-param): it may be in trials_
+  bool keep_times_of(const std::string timer) {  // NOLINT(performance-unnecessary-value-param): it
+                                                 // may be in trials_
     return std::erase_if(trials_, [&](const auto& entry) {
              return passed(entry.second) && entry.second.timer != timer;
            }) > 0;
@@ -88,13 +128,15 @@ class Tuning {
     for (const auto& [index, trial] : trials_) {
       if (passed(trial)) order.push_back(index);
     }
-    std::ranges::stable_sort(order, {}, [&](std::size_t index) { return trials_.at(index).microseconds; });
+    std::ranges::stable_sort(order, {},
+                             [&](std::size_t index) { return trials_.at(index).microseconds; });
     return order;
   }
 
   std::optional<std::vector<double>> evaluate(std::span<const std::size_t> batch) {
     std::vector<std::size_t> fresh;
-    std::ranges::copy_if(batch, std::back_inserter(fresh), [&](auto i) { return !trials_.contains(i); });
+    std::ranges::copy_if(batch, std::back_inserter(fresh),
+                         [&](auto i) { return !trials_.contains(i); });
     if (!fresh.empty()) {
       if (must_stop(deadline_)) return std::nullopt;
       if (!fastest().empty()) save(std::nullopt);  // So that a kill loses one batch at most.
@@ -105,7 +147,8 @@ class Tuning {
     for (const std::size_t index : batch) {
       const auto trial = trials_.find(index);
       const bool has_time = trial != trials_.end() && passed(trial->second);
-      times.push_back(has_time ? trial->second.microseconds : std::numeric_limits<double>::infinity());
+      times.push_back(has_time ? trial->second.microseconds
+                               : std::numeric_limits<double>::infinity());
     }
     return times;
   }
@@ -119,7 +162,8 @@ class Tuning {
   void try_all(std::span<const std::size_t> batch) {
     lab_.start_worker();  // It gets ready while we compile.
     std::vector<Order> orders;
-    for (const std::size_t index : batch) orders.push_back(order_for(space_.plan(candidates_[index])));
+    for (const std::size_t index : batch)
+      orders.push_back(order_for(space_.plan(candidates_[index])));
     orders.front().required = true;
     const bool opening = !lab_.is_open();
     const std::optional<Plan> reference = opening ? known_reference() : std::nullopt;
@@ -131,8 +175,12 @@ class Tuning {
       Process::get().compiled += build.is_new ? 1 : 0;
       if (build.compiled) check_arguments(*build.compiled, call_.arguments);
     }
+    log(LogLevel::trials, "{}: {} candidates built after {:.2f} s", key_.kernel, batch.size(),
+        seconds_since(start_));
     if (opening) {
       lab_.open(builds.back());
+      log(LogLevel::trials, "{}: ready for trials after {:.2f} s, timed with {}", key_.kernel,
+          seconds_since(start_), lab_.timer());
       if (reference) adopt_reference(builds[batch.size()]);
       timer_changed_ = keep_times_of(lab_.timer());
       if (timer_changed_) return;
@@ -140,7 +188,8 @@ class Tuning {
 
     // What the budget was spent on compiling deserves its trial.
     const auto deadline = std::max(deadline_, after(session_.settings.budget_seconds / 4));
-    for (std::size_t i = 0; i < batch.size() && !must_stop(deadline); ++i) try_one(batch[i], builds[i]);
+    for (std::size_t i = 0; i < batch.size() && !must_stop(deadline); ++i)
+      try_one(batch[i], builds[i]);
   }
 
   Order order_for(Plan plan, bool required = false) const {
@@ -151,7 +200,8 @@ class Tuning {
   std::optional<Plan> known_reference() const {
     if (auto plan = space_.reference_plan()) return plan;
     const std::vector<std::size_t> trusted = fastest();
-    return trusted.empty() ? std::nullopt : std::optional(space_.plan(candidates_[trusted.front()]));
+    return trusted.empty() ? std::nullopt
+                           : std::optional(space_.plan(candidates_[trusted.front()]));
   }
 
   void adopt_reference(const Build& build) {
@@ -175,16 +225,24 @@ class Tuning {
       throw Unavailable("its results differ from run to run by more than the tolerance");
     }
 
-    const cache::Trial& trial = trials_[index] = {space_.name(candidates_[index]), verdict.status,
-                                                  verdict.detail, lab_.timer(), verdict.microseconds};
+    const cache::Trial& trial =
+        trials_[index] = {space_.name(candidates_[index]), verdict.status, verdict.detail,
+                          lab_.timer(), verdict.microseconds};
     tried_.push_back(index);
-    unsaved_.push_back(index);
+    // A fault is costly to repeat, so it is stored at once. Until the reference has run, though,
+    // the caller's data may be to blame.
+    if (verdict.is_fatal() && lab_.has_reference()) {
+      session_.store.save(key_, {&trial, 1}, std::nullopt);
+    } else {
+      unsaved_.push_back(index);
+    }
     if (passed(trial)) {
       ++Process::get().timed;
       compiled_.emplace(index, build.compiled.value());
       log(LogLevel::trials, "  {:10.2f} us  {}", trial.microseconds, trial.candidate);
     } else {
-      log(LogLevel::trials, "  {:>13}  {}: {}: {}", "rejected", trial.candidate, trial.status, trial.detail);
+      log(LogLevel::trials, "  {:>13}  {}: {}: {}", "rejected", trial.candidate, trial.status,
+          trial.detail);
     }
   }
 
@@ -192,12 +250,14 @@ class Tuning {
   std::size_t hold_final() {
     std::vector<std::size_t> contenders = fastest();
     if (contenders.empty()) {
-      const cache::Trial& first = tried_.empty() ? trials_.begin()->second : trials_.at(tried_.front());
+      const cache::Trial& first =
+          tried_.empty() ? trials_.begin()->second : trials_.at(tried_.front());
       fail("none of the {} candidates tried for ({}) works. The first, {}, {}:\n{}", trials_.size(),
            key_.problem, first.candidate, first.status, first.detail);
     }
     const double cutoff = trials_.at(contenders.front()).microseconds * finalist_margin;
-    std::erase_if(contenders, [&](std::size_t index) { return trials_.at(index).microseconds > cutoff; });
+    std::erase_if(contenders,
+                  [&](std::size_t index) { return trials_.at(index).microseconds > cutoff; });
     contenders.resize(std::min(contenders.size(), max_finalists));
 
     // Those recalled from the cache stand on their stored times.
@@ -210,7 +270,8 @@ class Tuning {
     }
     if (!plans.empty()) {
       const double rounds = final_microseconds / (cutoff * static_cast<double>(plans.size()));
-      const auto times = lab_.race(plans, static_cast<int>(std::clamp(rounds, min_rounds, max_rounds)));
+      const auto times =
+          lab_.race(plans, static_cast<int>(std::clamp(rounds, min_rounds, max_rounds)));
       for (std::size_t i = 0; i < finalists.size(); ++i) {
         cache::Trial& trial = trials_.at(finalists[i]);
         trial.microseconds = median(times[i]);
@@ -218,7 +279,8 @@ class Tuning {
         unsaved_.push_back(finalists[i]);
       }
     }
-    return std::ranges::min(contenders, {}, [&](std::size_t index) { return trials_.at(index).microseconds; });
+    return std::ranges::min(contenders, {},
+                            [&](std::size_t index) { return trials_.at(index).microseconds; });
   }
 
   void save(const std::optional<cache::Winner>& winner) {
@@ -231,13 +293,13 @@ class Tuning {
     log(LogLevel::info, "{}: ({}) won by {} at {:.2f} us, of {} tried in {:.2f} s{}", key_.kernel,
         key_.problem, winner.candidate, winner.microseconds, tried_.size(), seconds_since(start_),
         out_of_time_ ? ", when the budget ran out" : "");
-    const auto dissenters = std::ranges::count_if(tried_, [&](std::size_t index) {
-      return trials_.at(index).status == status::wrong;
-    });
-    if (dissenters > 1 && 2 * dissenters > std::ssize(tried_) && !call_.definition.spec.reference) {
+    if (dissenters() > 1 && 2 * dissenters() > std::ssize(tried_) &&
+        !call_.definition.spec.reference) {
       log(LogLevel::warnings,
-          "{}: {} of {} candidates disagree with the default plan for ({}); if they are right, give "
-          "the kernel a reference or a tolerance", key_.kernel, dissenters, tried_.size(), key_.problem);
+          "{}: {} of {} candidates disagree with the default plan for ({}); if they are right, "
+          "give "
+          "the kernel a reference or a tolerance",
+          key_.kernel, dissenters(), tried_.size(), key_.problem);
     }
   }
 

@@ -19,7 +19,8 @@ inline double seconds_since(Clock::time_point start) {
   return Seconds(Clock::now() - start).count();
 }
 
-/// Every wait calls this at least once each `poll_interval`. It throws what the interrupt check does.
+/// Every wait calls this at least once each `poll_interval`. It throws what the interrupt check
+/// does.
 void keep_waiting();
 
 /// Lets a front end abandon tuning, on Ctrl-C, by throwing from `check`.

@@ -18,9 +18,9 @@ constexpr std::size_t capacity = 16384;
 /// One byte for each field.
 template <class... Fields>
 std::uint64_t pack(Fields... fields) {
-  std::uint64_t word = 0;
-  ((word = word << 8 | static_cast<std::uint8_t>(fields)), ...);
-  return word;
+  std::uint64_t bytes = 0;
+  ((bytes = bytes << 8 | static_cast<std::uint8_t>(fields)), ...);
+  return bytes;
 }
 
 }  // namespace
@@ -57,10 +57,12 @@ WarmTable::Entry WarmTable::find(const CallShape& shape) const {
   return entry == entries_.end() ? nullptr : entry->second;
 }
 
-WarmTable::Entry WarmTable::find_or_make(const CallShape& shape, const std::function<Entry()>& make) {
+WarmTable::Entry WarmTable::find_or_make(const CallShape& shape,
+                                         const std::function<Entry()>& make) {
   const auto try_to_start = [&] {
     std::unique_lock lock(making_mutex_);
-    return made_.wait_for(lock, poll_interval, [&] { return making_.insert(shape.bytes()).second; });
+    return made_.wait_for(lock, poll_interval,
+                          [&] { return making_.insert(shape.bytes()).second; });
   };
   while (!try_to_start()) keep_waiting();
   const Finally finish([&] {

@@ -57,9 +57,9 @@ class Scalar {
  public:
   template <Number T = int>
   constexpr Scalar(T value = 0)
-      : dtype_(std::floating_point<T> ? DType::float64
+      : dtype_(std::floating_point<T>                                          ? DType::float64
                : dtype_of<T> == DType::boolean || dtype_of<T> == DType::uint64 ? dtype_of<T>
-                                                                             : DType::int64) {
+                                                                               : DType::int64) {
     if constexpr (std::floating_point<T>) {
       real_ = value;
     } else {

@@ -72,6 +72,9 @@ struct KernelSpec {
   /// How far a float may be from the reference's, as a share of its own size plus the output's mean
   /// size. The default depends on the type.
   std::optional<double> tolerance{};
+  /// Check on generated data as well as the caller's. It has many ties and both signs, so turn this
+  /// off if candidates may break ties differently, or if the kernel needs data of a special form.
+  bool generate_data = true;
 
   /// Let a new shape use the winner of a similar one, where `valid` allows. That winner was checked
   /// at another size, so set this only if every candidate is known to handle every tail.

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <span>
@@ -23,11 +24,19 @@ inline constexpr int current_device = -1;
 /// Sizes, strides or dimension numbers: at most `max_rank` integers, held without the heap.
 class Dims {
  public:
-  Dims() = default;
+  Dims() {}  // NOLINT(modernize-use-equals-default): `Dims{}` would then zero the unused values
   Dims(std::initializer_list<std::int64_t> values) : Dims(std::span(values)) {}
   Dims(const std::vector<std::int64_t>& values) : Dims(std::span(values)) {}
   explicit Dims(std::span<const std::int64_t> values) {
     for (const std::int64_t value : values) push_back(value);
+  }
+
+  // Every call copies several of these, and most are short.
+  Dims(const Dims& other) noexcept { *this = other; }
+  Dims& operator=(const Dims& other) noexcept {  // NOLINT(bugprone-unhandled-self-assignment)
+    size_ = other.size_;
+    for (int i = 0; i < max_rank && i < size_; ++i) values_[i] = other.values_[i];
+    return *this;
   }
 
   void push_back(std::int64_t value) {
@@ -44,10 +53,12 @@ class Dims {
   std::int64_t* begin() { return values_.data(); }
   std::int64_t* end() { return values_.data() + size_; }
 
-  bool operator==(const Dims& other) const = default;
+  bool operator==(const Dims& other) const {
+    return std::equal(begin(), end(), other.begin(), other.end(), std::equal_to{});
+  }
 
  private:
-  std::array<std::int64_t, max_rank> values_{};
+  std::array<std::int64_t, max_rank> values_;
   int size_ = 0;
 };
 
@@ -78,7 +89,7 @@ class TensorView {
   std::int64_t size(int dim) const { return sizes_[wrap(dim)]; }
   std::int64_t stride(int dim) const { return strides_[wrap(dim)]; }
 
-  bool is_contiguous() const;
+  bool is_contiguous() const { return contiguous_; }
 
   /// From the lowest byte of any element to the highest.
   std::span<std::byte> extent() const;
@@ -91,6 +102,7 @@ class TensorView {
 
   void* data_ = nullptr;
   DType dtype_ = DType::float32;
+  bool contiguous_ = true;
   int device_ = current_device;
   std::int64_t numel_ = 0;
   Dims sizes_{0};

@@ -23,13 +23,15 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 
-// What NVRTC declares in every program. Only the C names put float overloads in the global namespace.
+// What NVRTC declares in every program. Only the C names put float overloads in the global
+// namespace.
 #include <math.h>    // NOLINT(modernize-deprecated-headers)
 #include <stdlib.h>  // NOLINT(modernize-deprecated-headers)
 
 #include <cassert>
 #include <cstdio>
 #include <cstring>
+#include <ctime>
 
 #include "abi.cuh"
 
@@ -66,7 +68,9 @@ T update(T* address, Function function) {
 template <class T>
 struct Next {
   T value;
-  explicit Next(void**& parameters) { memcpy(static_cast<void*>(&value), *parameters++, sizeof(T)); }
+  explicit Next(void**& parameters) {
+    memcpy(static_cast<void*>(&value), *parameters++, sizeof(T));
+  }
 };
 
 /// Calls a kernel with parameters packed as for cuLaunchKernel.
@@ -87,12 +91,19 @@ void invoke(void (*kernel)(Parameters...), Block* running, void** parameters) {
 #define gridDim (::tiletune::emulator::block->grid_size)
 inline constexpr int warpSize = 32;
 
-inline int __syncthreads_count(int predicate) { return tiletune::emulator::block->barrier(predicate != 0); }
+inline int __syncthreads_count(int predicate) {
+  return tiletune::emulator::block->barrier(predicate != 0);
+}
 inline int __syncthreads_or(int predicate) { return __syncthreads_count(predicate) != 0; }
 inline int __syncthreads_and(int predicate) { return __syncthreads_count(!predicate) == 0; }
 inline void __syncthreads() { __syncthreads_count(0); }
 inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline void __threadfence_block() {}
+inline long long clock64() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
 inline void __trap() { tiletune::emulator::block->fail("the kernel trapped"); }
 
 inline unsigned __ballot_sync(unsigned mask, int predicate) {
@@ -125,12 +136,13 @@ auto __shfl_up_sync(unsigned mask, auto value, int delta, int width = warpSize) 
 }
 auto __shfl_down_sync(unsigned mask, auto value, int delta, int width = warpSize) {
   const int lane = tiletune::emulator::block->lane;
-  return tiletune::emulator::shuffle(mask, value, lane % width + delta < width ? lane + delta : lane);
+  return tiletune::emulator::shuffle(mask, value,
+                                     lane % width + delta < width ? lane + delta : lane);
 }
 
-#define TILETUNE_ATOMIC(name, result)                                              \
-  template <class T>                                                               \
-  T name(T* address, decltype(T()) value) {                                        \
+#define TILETUNE_ATOMIC(name, result)                                                           \
+  template <class T>                                                                            \
+  T name(T* address, decltype(T()) value) {                                                     \
     return tiletune::emulator::update(address, [=]([[maybe_unused]] T old) { return result; }); \
   }
 TILETUNE_ATOMIC(atomicAdd, old + value)
@@ -159,7 +171,9 @@ inline float __fdividef(float a, float b) { return a / b; }
 inline float __fadd_rn(float a, float b) { return a + b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fdiv_rn(float a, float b) { return a / b; }
-inline unsigned __umulhi(unsigned a, unsigned b) { return static_cast<unsigned long long>(a) * b >> 32; }
+inline unsigned __umulhi(unsigned a, unsigned b) {
+  return static_cast<unsigned long long>(a) * b >> 32;
+}
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __clz(int x) { return x == 0 ? 32 : __builtin_clz(x); }

@@ -22,7 +22,8 @@ inline unsigned short round_to_float16(float value) {
   const auto size = __builtin_bit_cast(float, rest);
   if (rest > 0x7f800000) return 0x7fff;
   if (size >= 65520.0f) return sign | 0x7c00;
-  // Floats from 0.5 to 1 are 2^-24 apart, as float16's subnormals are, so the sum does the rounding.
+  // Floats from 0.5 to 1 are 2^-24 apart, as float16's subnormals are, so the sum does the
+  // rounding.
   if (size < 0x1p-14f) return sign | (__builtin_bit_cast(unsigned, size + 0.5f) & 0x7ff);
   return sign | (rest - (112U << 23) + 0xfff + (rest >> 13 & 1)) >> 13;
 }

@@ -1,4 +1,5 @@
-// NVRTC has no standard headers. This folder stands in for those that existing kernels include most.
+// NVRTC has no standard headers. This folder stands in for those that existing kernels include
+// most.
 #pragma once
 
 #include "limits.h"

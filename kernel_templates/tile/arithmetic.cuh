@@ -69,21 +69,21 @@ __forceinline__ auto select(const auto& condition, const auto& yes, const auto& 
   return map([](bool c, auto a, auto b) { return c ? a : b; }, condition, yes, no);
 }
 
-#define TILETUNE_UNARY(op)                                 \
+#define TILETUNE_UNARY(op)                                      \
   __forceinline__ auto operator op(const AnyFragment auto& a) { \
-    return map([](auto x) { return op x; }, a);            \
+    return map([](auto x) { return op x; }, a);                 \
   }
-#define TILETUNE_BINARY(op)                                   \
-  template <class A, class B>                                 \
-    requires AnyFragment<A, B>                                \
-  __forceinline__ auto operator op(const A& a, const B& b) {  \
-    return map([](auto x, auto y) { return x op y; }, a, b);  \
+#define TILETUNE_BINARY(op)                                  \
+  template <class A, class B>                                \
+    requires AnyFragment<A, B>                               \
+  __forceinline__ auto operator op(const A& a, const B& b) { \
+    return map([](auto x, auto y) { return x op y; }, a, b); \
   }
-#define TILETUNE_ARITHMETIC(op)                                           \
-  TILETUNE_BINARY(op)                                                     \
-  template <AnyFragment A>                                                \
-  __forceinline__ A& operator op##=(A& a, const auto& b) {                \
-    return a = cast<typename A::Element>(a op b);                         \
+#define TILETUNE_ARITHMETIC(op)                               \
+  TILETUNE_BINARY(op)                                         \
+  template <AnyFragment A>                                    \
+  __forceinline__ A& operator op## = (A & a, const auto& b) { \
+    return a = cast<typename A::Element>(a op b);             \
   }
 
 TILETUNE_UNARY(-)

@@ -27,9 +27,9 @@ __forceinline__ auto maximum(const auto& a, const auto& b) { return map(Maximum{
 __forceinline__ auto minimum(const auto& a, const auto& b) { return map(Minimum{}, a, b); }
 
 // Each extends CUDA's function of the same name to fragments.
-#define TILETUNE_FUNCTION(name)                                                      \
-  using ::name;                                                                      \
-  __forceinline__ auto name(const AnyFragment auto& values) {                        \
+#define TILETUNE_FUNCTION(name)                                                              \
+  using ::name;                                                                              \
+  __forceinline__ auto name(const AnyFragment auto& values) {                                \
     return map([](auto x) { return ::name(static_cast<Compute<decltype(x)>>(x)); }, values); \
   }
 

@@ -51,8 +51,8 @@ struct Access {
 
   __forceinline__ auto* address(int i, int j) const {
     // Split so that the second term is a constant, which the instruction adds for free.
-    const Index first = (has_rows ? row(i) * view.stride(0) : 0) +
-                        (has_cols ? col(0) * view.stride(col_dim) : 0);
+    const Index first =
+        (has_rows ? row(i) * view.stride(0) : 0) + (has_cols ? col(0) * view.stride(col_dim) : 0);
     return view.data + first + (Spread::col(j) - Spread::col(0)) * view.stride(col_dim);
   }
 
@@ -103,9 +103,8 @@ __forceinline__ auto load(const V& view, Region<Spread, Varying> tile, Fill fill
     const int v = k % Access::vectors;
     raw[i][v] = access.load(i, v * Access::vec, static_cast<typename Access::T>(fill));
   }
-  return Fragment<Result, Spread, Varying>::generate([&](int i, int j) {
-    return static_cast<Result>(raw[i][j / Access::vec][j % Access::vec]);
-  });
+  return Fragment<Result, Spread, Varying>::generate(
+      [&](int i, int j) { return static_cast<Result>(raw[i][j / Access::vec][j % Access::vec]); });
 }
 
 /// Writes a fragment or a scalar to the part of a tile that is inside the view, converted to the
@@ -115,7 +114,8 @@ __forceinline__ void store(const V& view, Region<Spread, Varying> tile, const Va
   using Access = detail::Access<V, Region<Spread, Varying>>;
   using Source = detail::Operand<Values>;
   static_assert(Output<V, V::rank>, "this view is an input; pass the tensor with out() or inout()");
-  static_assert(is_same<typename detail::CommonSpread<Values, Fragment<int, Spread, Varying>>::Type, Spread> &&
+  static_assert(is_same<typename detail::CommonSpread<Values, Fragment<int, Spread, Varying>>::Type,
+                        Spread> &&
                     (Source::axes & ~Varying) == 0,
                 "the values vary along an axis that this region lacks");
 
@@ -128,7 +128,8 @@ __forceinline__ void store(const V& view, Region<Spread, Varying> tile, const Va
   for (int k = 0; k < Access::rows * Access::vectors; ++k) {
     const int i = k / Access::vectors;
     const int j = k % Access::vectors * Access::vec;
-    access.store(i, j, Access::Vector::generate([&](int e) { return Source::at(values, i, j + e); }));
+    access.store(i, j,
+                 Access::Vector::generate([&](int e) { return Source::at(values, i, j + e); }));
   }
 }
 

@@ -33,7 +33,8 @@ __forceinline__ void block_reduce(T (&values)[Size], Operation operation) {
     __syncthreads();  // An earlier reduction may still be reading.
     if (lane_id() < lanes) {
 #pragma unroll
-      for (int k = 0; k < Size; ++k) partials[k * slots + warp_id() * lanes + lane_id()] = values[k];
+      for (int k = 0; k < Size; ++k)
+        partials[k * slots + warp_id() * lanes + lane_id()] = values[k];
     }
     __syncthreads();
 

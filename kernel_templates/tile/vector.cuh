@@ -9,7 +9,8 @@ namespace detail {
 
 /// The widest unsigned integer that fits both `Bytes` and a register.
 template <int Bytes>
-using Register = Conditional<Bytes == 1, unsigned char, Conditional<Bytes == 2, unsigned short, unsigned>>;
+using Register =
+    Conditional<Bytes == 1, unsigned char, Conditional<Bytes == 2, unsigned short, unsigned>>;
 
 /// What one load or store instruction moves.
 template <int Bytes>
@@ -76,8 +77,9 @@ struct Vector {
     if constexpr (is_16_bit_float<T> && is_same<decltype(element(0)), float> && Size > 1) {
 #pragma unroll
       for (int k = 0; k < Size; k += 2) {
-        result.parts[k / 2] = is_same<T, float16> ? hardware::round_pair_to_float16(element(k), element(k + 1))
-                                                  : hardware::round_pair_to_bfloat16(element(k), element(k + 1));
+        result.parts[k / 2] = is_same<T, float16>
+                                  ? hardware::round_pair_to_float16(element(k), element(k + 1))
+                                  : hardware::round_pair_to_bfloat16(element(k), element(k + 1));
       }
     } else {
 #pragma unroll

@@ -58,8 +58,9 @@ struct View {
   __forceinline__ auto operator[](int64 coordinate) const
     requires(Rank > 1)
   {
-    using Rest = tiletune::Layout<is_unit(0) ? 1 : Known::alignment, larger(Known::unit_dim - 1, -1),
-                                  Known::multiple, (Known::broadcast_dims >> 1), Index>;
+    using Rest =
+        tiletune::Layout<is_unit(0) ? 1 : Known::alignment, larger(Known::unit_dim - 1, -1),
+                         Known::multiple, (Known::broadcast_dims >> 1), Index>;
     View<T, Rank - 1, Rest> slice;
     slice.data = data + static_cast<Index>(coordinate) * stride(0);
 #pragma unroll

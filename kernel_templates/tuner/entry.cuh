@@ -24,13 +24,20 @@ constexpr Code code_of(char form, int rank) {
   const auto code = [=](char family, int bytes) {
     return Code{form, family, static_cast<char>('0' + bytes), static_cast<char>('0' + rank)};
   };
-  if constexpr (is_any<T, float16, __half>) return code('f', 2);
-  else if constexpr (is_any<T, bfloat16, __nv_bfloat16>) return code('b', 2);
-  else if constexpr (is_any<T, float, double>) return code('f', sizeof(T));
-  else if constexpr (is_same<T, bool>) return code('l', 1);
-  else if constexpr (is_any<T, char, signed char, short, int, long, long long> || __is_enum(T)) return code('i', sizeof(T));
-  else if constexpr (is_any<T, unsigned char, unsigned short, unsigned, unsigned long, uint64>) return code('u', sizeof(T));
-  else return code('?', 0);
+  if constexpr (is_any<T, float16, __half>)
+    return code('f', 2);
+  else if constexpr (is_any<T, bfloat16, __nv_bfloat16>)
+    return code('b', 2);
+  else if constexpr (is_any<T, float, double>)
+    return code('f', sizeof(T));
+  else if constexpr (is_same<T, bool>)
+    return code('l', 1);
+  else if constexpr (is_any<T, char, signed char, short, int, long, long long> || __is_enum(T))
+    return code('i', sizeof(T));
+  else if constexpr (is_any<T, unsigned char, unsigned short, unsigned, unsigned long, uint64>)
+    return code('u', sizeof(T));
+  else
+    return code('?', 0);
 }
 
 template <class T>
@@ -43,7 +50,7 @@ inline constexpr Code parameter<View<T, Rank, Known>> = code_of<Unqualified<T>>(
 template <int LabelSize, int Count>
 struct Signature {
   char label[LabelSize];
-  char takes_views;  // y if the kernel was instantiated for the call's views, else n
+  char takes_views;       // y if the kernel was instantiated for the call's views, else n
   Code codes[Count + 1];  // The last is zeros, which ends the text.
 };
 
@@ -58,7 +65,8 @@ template <class... Parameters>
 struct Describe<void (*)(Parameters...)> {
   template <int Size>
   static constexpr auto with_label(const char (&label)[Size], bool takes_views) {
-    Signature<Size - 1, sizeof...(Parameters)> signature{{}, takes_views ? 'y' : 'n', {parameter<Parameters>...}};
+    Signature<Size - 1, sizeof...(Parameters)> signature{
+        {}, takes_views ? 'y' : 'n', {parameter<Parameters>...}};
     for (int i = 0; i < Size - 1; ++i) signature.label[i] = label[i];
     return signature;
   }

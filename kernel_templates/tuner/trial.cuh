@@ -41,24 +41,34 @@ __forceinline__ void accumulate(T* total, T value) {
   if (lane_id() == 0 && value != 0) atomicAdd(total, value);
 }
 
-/// Multiples of 1/128 in [-1, 1). Every float type holds them exactly and sums them exactly in any
-/// order, so a difference on this data is a fault and not rounding.
-extern "C" __global__ void generate(void* data, int64 count, Element element, unsigned seed) {
+extern "C" __global__ void generate(void* data, int64 count, Element element, Pattern pattern,
+                                    unsigned seed) {
 #pragma unroll 1
   for (int64 i = first_index(); i < count; i += index_step()) {
     unsigned hash = (static_cast<unsigned>(i) + seed * 0x632be5ab) * 0x9e3779b1;
     hash = (hash ^ hash >> 15) * 0x85ebca6b;
     hash = (hash ^ hash >> 13) * 0xc2b2ae35;
-    const float value = static_cast<float>(hash >> 24) / 128 - 1;
-    with_float(element, [&]<class T>(T) { static_cast<T*>(data)[i] = static_cast<T>(value); });
+    auto* const bytes = static_cast<unsigned char*>(data) + i * bytes_of(element);
+    if (pattern == Pattern::random_signs) {
+      bytes[bytes_of(element) - 1] ^= hash >> 24 & 0x80;
+    } else if (element < Element::float16) {
+      bytes[0] = hash >> 31;
+    } else {
+      const float value = static_cast<float>(hash >> 24) / 128 - 1;
+      with_float(element, [&]<class T>(T) { static_cast<T*>(data)[i] = static_cast<T>(value); });
+    }
   }
 }
 
-extern "C" __global__ void measure(const void* data, int64 count, Element element, Magnitude* total) {
+extern "C" __global__ void measure(const void* data, int64 count, Element element,
+                                   Magnitude* total) {
   Magnitude own{};
 #pragma unroll 1
   for (int64 i = first_index(); i < count; i += index_step()) {
-    if (const double size = fabs(read_float(data, i, element)); size < infinity) {
+    const double size = element < Element::float16
+                            ? static_cast<double>(read_bits(data, i, bytes_of(element)))
+                            : fabs(read_float(data, i, element));
+    if (size < infinity) {
       own.sum += size;
       own.count += 1;
     }

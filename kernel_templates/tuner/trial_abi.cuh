@@ -5,6 +5,14 @@ namespace tiletune::trial {
 
 enum class Element : int { bits8, bits16, bits32, bits64, float16, bfloat16, float32, float64 };
 
+enum class Pattern : int {
+  /// Floats become multiples of 1/128 in [-1, 1). Every float type holds those exactly, and sums
+  /// them exactly in any order. Integers, which must be 0, become 0 or 1.
+  small_values,
+  /// Floats keep their sizes.
+  random_signs,
+};
+
 struct Comparison {
   const void* got;
   const void* expected;

@@ -17,10 +17,13 @@ namespace {
 
 class CacheFile : public Fresh {
  protected:
-  static cache::Key key(int number) { return {"kernel", "class", std::to_string(number), 0, "", "", "", "", ""}; }
+  static cache::Key key(int number) {
+    return {"kernel", "class", std::to_string(number), 0, "", "", "", "", ""};
+  }
 
   static void save_winner(cache::Database& database, int number) {
-    database.save(key(number), std::vector<cache::Trial>{{"a=1", "ok", std::string(3000, 'x')}}, cache::Winner{"a=1", "space"});
+    database.save(key(number), std::vector<cache::Trial>{{"a=1", "ok", std::string(3000, 'x')}},
+                  cache::Winner{"a=1", "space"});
   }
 };
 
@@ -57,7 +60,9 @@ TEST_F(CacheFile, SixteenProcessesCanCreateItTogether) {
 }
 
 TEST_F(CacheFile, SurvivesTwoHundredKills) {
-  auto* const committed = new (mmap(nullptr, sizeof(int), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)) std::atomic<int>(0);
+  auto* const committed =
+      new (mmap(nullptr, sizeof(int), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0))
+          std::atomic<int>(0);
   std::mt19937 random(1);
   for (int round = 0; round < 200; ++round) {
     const pid_t child = fork_to([&] {
@@ -71,7 +76,8 @@ TEST_F(CacheFile, SurvivesTwoHundredKills) {
   }
   EXPECT_GT(*committed, 0);
   EXPECT_THAT(sql(cache_, "PRAGMA integrity_check"), ElementsAre("ok"));
-  EXPECT_EQ(sql(cache_, "SELECT count(*) FROM trials"), sql(cache_, "SELECT count(*) FROM winners"));
+  EXPECT_EQ(sql(cache_, "SELECT count(*) FROM trials"),
+            sql(cache_, "SELECT count(*) FROM winners"));
 }
 
 }  // namespace

@@ -61,7 +61,8 @@ TEST_F(CacheTrouble, ATruncatedBinaryIsCompiledAgain) {
 }
 
 TEST_F(CacheTrouble, NoHomeDirectory) {
-  const Outcome unset = Program("test_client", {}, {"TILETUNE_CACHE=", "XDG_CACHE_HOME=", "HOME="}).wait();
+  const Outcome unset =
+      Program("test_client", {}, {"TILETUNE_CACHE=", "XDG_CACHE_HOME=", "HOME="}).wait();
   EXPECT_THAT(unset.output, HasSubstr("cost 1 "));
   EXPECT_EQ(occurrences(unset.errors, "warning: there is no cache"), 1) << unset.errors;
 
@@ -75,14 +76,17 @@ TEST_F(CacheTrouble, Locked) {
   holder.execute("BEGIN EXCLUSIVE");
   expect_one_warning("locked");
   restart(Mode::strict);
-  EXPECT_THAT(error_of([&] { probe_.run(10); }), AllOf(HasSubstr("probe: cannot use the cache"), HasSubstr("locked")));
+  EXPECT_THAT(error_of([&] { probe_.run(10); }),
+              AllOf(HasSubstr("probe: cannot use the cache"), HasSubstr("locked")));
 }
 
 TEST_F(CacheTrouble, Full) {
   // Every file that is opened from now on has room for the tables, but not for a binary.
   int (*const limit)(sqlite3*, char**, const void*) = [](sqlite3* connection, char**, const void*) {
     const bool in_memory = *sqlite3_db_filename(connection, "main") == '\0';
-    return in_memory ? SQLITE_OK : sqlite3_exec(connection, "PRAGMA max_page_count = 9", nullptr, nullptr, nullptr);
+    return in_memory
+               ? SQLITE_OK
+               : sqlite3_exec(connection, "PRAGMA max_page_count = 9", nullptr, nullptr, nullptr);
   };
   sqlite3_auto_extension(reinterpret_cast<void (*)()>(limit));
   const detail::Finally restore(sqlite3_reset_auto_extension);

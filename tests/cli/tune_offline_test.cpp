@@ -10,13 +10,19 @@ using Json = nlohmann::json;
 
 class TuneOffline : public Fresh {
  protected:
-  static Outcome run(const std::vector<std::string>& arguments) { return Program("tune-offline", arguments).wait(); }
+  static Outcome run(const std::vector<std::string>& arguments) {
+    return Program("tune-offline", arguments).wait();
+  }
 
-  Outcome run_workload(const std::string& text) const { return run({"run", write_file("workload.json", text)}); }
+  Outcome run_workload(const std::string& text) const {
+    return run({"run", write_file("workload.json", text)});
+  }
 };
 
 TEST_F(TuneOffline, TunesExactShapesForTheLibraryToReuse) {
-  const std::string file = write_file("workload.json", "\xef\xbb\xbf[ // Saved on Windows.\r\n" R"(
+  const std::string file = write_file("workload.json",
+                                      "\xef\xbb\xbf[ // Saved on Windows.\r\n"
+                                      R"(
     {"name": "softmax/a", "op": "softmax", "inputs": [{"shape": [4, 64.0], "dtype": "torch.half"}], "args": {"dim": -1}},
     {"name": "softmax/b", "op": "softmax", "inputs": [{"shape": [3, 64], "dtype": "FP16"}], "args": {"dim": 1}},
     {"name": "left out", "op": "add", "inputs": []}])");
@@ -26,13 +32,15 @@ TEST_F(TuneOffline, TunesExactShapesForTheLibraryToReuse) {
 
   const Outcome again = run({"run", file, "--only", "^soft"});
   EXPECT_EQ(again.exit_code, 0);
-  EXPECT_THAT(again.output, HasSubstr("problems: 0 tuned, 2 reused, 0 failed; candidates: 0 compiled, 0 timed"));
+  EXPECT_THAT(again.output,
+              HasSubstr("problems: 0 tuned, 2 reused, 0 failed; candidates: 0 compiled, 0 timed"));
 
   const Json listed = Json::parse(run({"list", "--json", "--cache", cache_}).output);
   ASSERT_EQ(listed.size(), 2);
   EXPECT_EQ(listed[1]["problem"], "in float16[4, 64], out float16[4, 64]");
   EXPECT_EQ(listed[1]["winner"], first["cases"][0]["winner"]);
-  EXPECT_THAT(run({"list"}).output, HasSubstr("softmax(in float16[3, 64], out float16[3, 64]) on "));
+  EXPECT_THAT(run({"list"}).output,
+              HasSubstr("softmax(in float16[3, 64], out float16[3, 64]) on "));
 
   restart(Mode::strict);
   const Tensor y({4, 64}, DType::float16);
@@ -41,7 +49,8 @@ TEST_F(TuneOffline, TunesExactShapesForTheLibraryToReuse) {
 }
 
 TEST_F(TuneOffline, ReadsTheBenchmarkSuite) {
-  const Outcome outcome = run({"run", TILETUNE_SOURCE_DIR "/bench/workloads.json", "--only", "add/1k"});
+  const Outcome outcome =
+      run({"run", TILETUNE_SOURCE_DIR "/bench/workloads.json", "--only", "add/1k"});
   EXPECT_EQ(outcome.exit_code, 0) << outcome.errors;
   EXPECT_THAT(outcome.output, HasSubstr("1 tuned"));
 }
@@ -52,21 +61,26 @@ TEST_F(TuneOffline, GoesOnPastACaseThatFails) {
     {"name": "huge", "op": "softmax", "inputs": [{"shape": [1e14, 8], "dtype": "float32"}], "args": {"dim": -1}},
     {"name": "fine", "op": "softmax", "inputs": [{"shape": [1], "dtype": "float32"}], "args": {"dim": 0}}])");
   EXPECT_EQ(outcome.exit_code, 1);
-  EXPECT_THAT(outcome.errors, AllOf(HasSubstr("there is no operator \"fft\""), HasSubstr("out of memory")));
+  EXPECT_THAT(outcome.errors,
+              AllOf(HasSubstr("there is no operator \"fft\""), HasSubstr("out of memory")));
   EXPECT_THAT(outcome.output, HasSubstr("1 tuned, 0 reused, 2 failed"));
 }
 
 TEST_F(TuneOffline, NamesTheCaseAndFieldOfAMistake) {
   const auto complaint = [&](const std::string& input) {
-    const Outcome outcome = run_workload(R"([{"name": "mine", "op": "add", "inputs": [)" + input + "]}]");
+    const Outcome outcome =
+        run_workload(R"([{"name": "mine", "op": "add", "inputs": [)" + input + "]}]");
     EXPECT_EQ(outcome.exit_code, 2);
     return outcome.errors;
   };
-  EXPECT_THAT(complaint(R"({"shape": [4, -1], "dtype": "float32"})"), HasSubstr("case \"mine\": inputs[0]: shape[1] is -1"));
+  EXPECT_THAT(complaint(R"({"shape": [4, -1], "dtype": "float32"})"),
+              HasSubstr("case \"mine\": inputs[0]: shape[1] is -1"));
   EXPECT_THAT(complaint(R"({"shape": [4], "dtype": "float8"})"), HasSubstr("dtype is \"float8\""));
   EXPECT_THAT(complaint(R"({"shape": [4]})"), HasSubstr("lacks the field \"dtype\""));
-  EXPECT_THAT(complaint(R"({"shape": [4], "dtype": "int", "layuot": "offset"})"), HasSubstr("has the field \"layuot\""));
-  EXPECT_THAT(complaint(R"({"shape": [4], "dtype": "int", "layout": "transposed"})"), HasSubstr("at least 2 sizes"));
+  EXPECT_THAT(complaint(R"({"shape": [4], "dtype": "int", "layuot": "offset"})"),
+              HasSubstr("has the field \"layuot\""));
+  EXPECT_THAT(complaint(R"({"shape": [4], "dtype": "int", "layout": "transposed"})"),
+              HasSubstr("at least 2 sizes"));
   EXPECT_THAT(complaint("{,}"), HasSubstr("line 1"));
   EXPECT_FALSE(std::filesystem::exists(cache_));
 }
@@ -84,14 +98,18 @@ TEST_F(TuneOffline, TellsMisuseFromFailure) {
 using Examples = Fresh;
 
 TEST_F(Examples, TheDemoTunesAndThenReuses) {
-  EXPECT_THAT(Program("softmax_demo").wait().output, AllOf(HasSubstr("1 tuned, 0 reused"), HasSubstr("correct")));
-  EXPECT_THAT(Program("softmax_demo").wait().output, AllOf(HasSubstr("0 compiled, 0 timed, 0 tuned, 1 reused"), HasSubstr("correct")));
+  EXPECT_THAT(Program("softmax_demo").wait().output,
+              AllOf(HasSubstr("1 tuned, 0 reused"), HasSubstr("correct")));
+  EXPECT_THAT(Program("softmax_demo").wait().output,
+              AllOf(HasSubstr("0 compiled, 0 timed, 0 tuned, 1 reused"), HasSubstr("correct")));
 }
 
 TEST_F(Examples, WithNoGpuTheErrorSaysWhatToDo) {
-  const Outcome outcome = Program("own_kernel", {}, {"TILETUNE_DEVICE=cuda", "CUDA_VISIBLE_DEVICES="}).wait();
+  const Outcome outcome =
+      Program("own_kernel", {}, {"TILETUNE_DEVICE=cuda", "CUDA_VISIBLE_DEVICES="}).wait();
   EXPECT_EQ(outcome.exit_code, 1);
-  EXPECT_THAT(outcome.errors, AllOf(::testing::ContainsRegex("no NVIDIA driver|no usable GPU"), HasSubstr("TILETUNE_DEVICE=emulator")));
+  EXPECT_THAT(outcome.errors, AllOf(::testing::ContainsRegex("no NVIDIA driver|no usable GPU"),
+                                    HasSubstr("TILETUNE_DEVICE=emulator")));
 }
 
 }  // namespace

@@ -31,7 +31,9 @@ class Cuda : public OnGpu {
     return runnable;
   }
 
-  static Tensor ones(std::int64_t count) { return tensor_of({count}, DType::float32, std::vector(count, 1)); }
+  static Tensor ones(std::int64_t count) {
+    return tensor_of({count}, DType::float32, std::vector(count, 1));
+  }
 };
 
 TEST_F(Cuda, AMissDuringCaptureRunsTheDefaultPlanAndALaterCallTunes) {
@@ -62,14 +64,26 @@ TEST_F(Cuda, TuningLeavesAnotherThreadsCaptureValid) {
     restart([&](Settings& s) { s.worker = worker; });
     const TensorView part = y.as_strided({worker ? 128 : 32}, {1});
     cudaGraphExec_t graph = capture(captured, [&] {
-      add(x, x, x);
-      std::jthread([&] { probe.kernel()(other, in(part), out(part), out(mark), part.numel(), 1); }).join();
-      add(x, x, x);
+      add(x, x, x, captured);
+      std::jthread([&] {
+        probe.kernel()(other, in(part), out(part), out(mark), part.numel(), 1);
+      }).join();
+      add(x, x, x, captured);
     });
     EXPECT_EQ(counted().tuned, 1);
     ASSERT_EQ(cudaGraphLaunch(graph, captured), cudaSuccess);
     EXPECT_THAT(x.read<int>(), Each(worker ? 4 : 16));
   }
+}
+
+TEST_F(Cuda, ScratchLeavesAnotherThreadsCaptureValid) {
+  const Kernel sum(staged_sum_spec());
+  const Tensor x = ones(100);
+  const Tensor total({1});
+  cudaStream_t other = new_stream();
+  capture(new_stream(),
+          [&] { std::jthread([&] { EXPECT_NO_THROW(sum(other, in(x), out(total))); }).join(); });
+  EXPECT_THAT(total.read<int>(), ElementsAre(100));
 }
 
 TEST_F(Cuda, ACapturedPlanWithScratchReplaysAfterFurtherTuning) {
@@ -93,7 +107,9 @@ TEST_F(Cuda, ACapturedPlanWithScratchReplaysAfterFurtherTuning) {
 
 TEST_F(Cuda, ClustersAreLaunched) {
   const auto plan = [](const Config& c, const Problem&) {
-    return Plan{.launches = {{.entry = "ranks", .config = c, .grid = 8, .block = 1, .cluster = c["blocks"]}}};
+    return Plan{
+        .launches = {
+            {.entry = "ranks", .config = c, .grid = 8, .block = 1, .cluster = c["blocks"]}}};
   };
   const Kernel ranks({
       .name = "ranks",
@@ -135,13 +151,15 @@ TEST_F(Cuda, WithNoMemoryForTrialsTheDefaultPlanRuns) {
 TEST_F(Cuda, HostMemoryIsRefused) {
   std::vector<float> host(8);
   const TensorView view(host.data(), {8});
-  EXPECT_THAT(error_of([&] { add(view, view, view); }), HasSubstr("add: argument 0 is not in the memory of device 0"));
+  EXPECT_THAT(error_of([&] { add(view, view, view); }),
+              HasSubstr("add: argument 0 is not in the memory of device 0"));
 }
 
 TEST_F(Cuda, AForkedChildGetsAnErrorAndItsParentGoesOn) {
   const Probe probe;
   probe.run(10);
-  EXPECT_TRUE(succeeds(fork_to([&] { return occurrences(error_of([&] { probe.run(10); }), "fork") == 1; })));
+  EXPECT_TRUE(succeeds(
+      fork_to([&] { return occurrences(error_of([&] { probe.run(10); }), "fork") == 1; })));
   EXPECT_EQ(probe.run(20), 1);
 }
 

@@ -26,7 +26,8 @@ class Softmax : public Fresh {
           softmax(x, -1, y);
         },
         [&](const std::string& candidate) {
-          EXPECT_TRUE(all_close(y.read<double>(), expected, half_step(x.dtype()) + 3e-6, x.dtype() == DType::float16 ? 0x1p-25 : 0))
+          EXPECT_TRUE(all_close(y.read<double>(), expected, half_step(x.dtype()) + 3e-6,
+                                x.dtype() == DType::float16 ? 0x1p-25 : 0))
               << candidate << ", sizes " << to_string(x.sizes());
         },
         coverage());
@@ -41,7 +42,8 @@ class Softmax : public Fresh {
 };
 
 TEST_F(Softmax, EveryCandidateIsRightInFloat32) {
-  expect_right_around_the_edges(DType::float32, {{3, 1}, {257, 7}, {33, 32}, {9, 129}, {5, 1022}, {3, 4096}, {2, 32768}});
+  expect_right_around_the_edges(
+      DType::float32, {{3, 1}, {257, 7}, {33, 32}, {9, 129}, {5, 1022}, {3, 4096}, {2, 32768}});
 }
 
 TEST_F(Softmax, EveryCandidateIsRightInFloat16) {
@@ -56,8 +58,10 @@ TEST_F(Softmax, TreatsInfinitiesAndNanAsPyTorchDoes) {
   const double inf = INFINITY;
   const double nan = NAN;
   const Tensor x = tensor_of({5, 3}, DType::float32,
-                             std::vector<double>{-inf, -inf, -inf, 1, inf, 2, 1, nan, 2, -inf, -inf, 5, -3.4e38, -3.4e38, -inf});
-  expect_every_candidate_right(x, {nan, nan, nan, nan, nan, nan, nan, nan, nan, 0, 0, 1, 0.5, 0.5, 0});
+                             std::vector<double>{-inf, -inf, -inf, 1, inf, 2, 1, nan, 2, -inf, -inf,
+                                                 5, -3.4e38, -3.4e38, -inf});
+  expect_every_candidate_right(x,
+                               {nan, nan, nan, nan, nan, nan, nan, nan, nan, 0, 0, 1, 0.5, 0.5, 0});
 }
 
 TEST_F(Softmax, TakesAnyRankAndEmptyTensors) {
@@ -78,7 +82,8 @@ TEST_F(Softmax, NamesWhatItCannotDo) {
   EXPECT_EQ(error_of([&] { softmax(x, 2, x); }), "softmax: dim is 2, and must be from -2 to 1");
   EXPECT_THAT(error_of([&] { softmax(x, 0, x); }), HasSubstr("only the last dimension"));
   const Tensor integers({4}, DType::int32);
-  EXPECT_THAT(error_of([&] { softmax(integers, 0, integers); }), HasSubstr("softmax: input is int32"));
+  EXPECT_THAT(error_of([&] { softmax(integers, 0, integers); }),
+              HasSubstr("softmax: input is int32"));
   const Tensor wide({32769});
   EXPECT_THAT(error_of([&] { softmax(wide, 0, wide); }), HasSubstr("rows have 32769 elements"));
 }

@@ -8,7 +8,8 @@
 
 int main(int argc, char**) try {
   using namespace tiletune;
-  const int cost = test::Probe(argc > 1 ? test::probe_spec({1, 2000000}) : test::probe_spec()).run(1000);
+  const int cost =
+      test::Probe(argc > 1 ? test::probe_spec({1, 2000000}) : test::probe_spec()).run(1000);
   std::cout << "cost " << cost << " compiled " << stats().compiled << " timed " << stats().timed
             << " tuned " << stats().tuned << " reused " << stats().reused << "\n";
   return 0;

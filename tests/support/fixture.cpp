@@ -30,7 +30,10 @@ Fresh::Fresh() {
   std::string pattern = std::filesystem::temp_directory_path() / "tiletune-test-XXXXXX";
   directory_ = mkdtemp(pattern.data());
   cache_ = directory_ / "cache.sqlite";
-  configure({.cache = cache_, .device = on_gpu() ? Backend::cuda : Backend::emulator, .budget_seconds = 600, .max_candidates = 1000});
+  configure({.cache = cache_,
+             .device = on_gpu() ? Backend::cuda : Backend::emulator,
+             .budget_seconds = 600,
+             .max_candidates = 1000});
 }
 
 Fresh::~Fresh() {
@@ -46,7 +49,8 @@ void Fresh::restart(const std::function<void(Settings&)>& change) {
 
 Stats Fresh::counted() {
   const Stats then = std::exchange(counted_, stats());
-  return {counted_.compiled - then.compiled, counted_.timed - then.timed, counted_.tuned - then.tuned, counted_.reused - then.reused};
+  return {counted_.compiled - then.compiled, counted_.timed - then.timed,
+          counted_.tuned - then.tuned, counted_.reused - then.reused};
 }
 
 std::filesystem::path Fresh::write_file(const std::string& name, const std::string& text) const {
@@ -94,20 +98,27 @@ std::vector<double> random_values(std::int64_t count, unsigned seed) {
   return values;
 }
 
-::testing::AssertionResult all_close(const std::vector<double>& got, const std::vector<double>& expected,
-                                     double relative, double absolute) {
+::testing::AssertionResult all_close(const std::vector<double>& got,
+                                     const std::vector<double>& expected, double relative,
+                                     double absolute) {
   if (got.size() != expected.size()) return ::testing::AssertionFailure() << "the lengths differ";
   for (std::size_t i = 0; i < got.size(); ++i) {
     const bool close = std::isnan(expected[i])   ? std::isnan(got[i])
                        : std::isinf(expected[i]) ? got[i] == expected[i]
-                                                 : std::abs(got[i] - expected[i]) <= relative * std::abs(expected[i]) + absolute;
-    if (!close) return ::testing::AssertionFailure() << "element " << i << " is " << got[i] << ", not " << expected[i];
+                                                 : std::abs(got[i] - expected[i]) <=
+                                                       relative * std::abs(expected[i]) + absolute;
+    if (!close)
+      return ::testing::AssertionFailure()
+             << "element " << i << " is " << got[i] << ", not " << expected[i];
   }
   return ::testing::AssertionSuccess();
 }
 
 double half_step(DType dtype) {
-  return dtype == DType::float16 ? 0x1p-11 : dtype == DType::bfloat16 ? 0x1p-8 : dtype == DType::float32 ? 0x1p-24 : 0x1p-53;
+  return dtype == DType::float16    ? 0x1p-11
+         : dtype == DType::bfloat16 ? 0x1p-8
+         : dtype == DType::float32  ? 0x1p-24
+                                    : 0x1p-53;
 }
 
 }  // namespace tiletune::test

@@ -32,7 +32,9 @@ class Fresh : public ::testing::Test {
 
   /// Changes some settings. Like a new process, this one then remembers no plan.
   static void restart(const std::function<void(Settings&)>& change = {});
-  static void restart(Mode mode) { restart([=](Settings& s) { s.mode = mode; }); }
+  static void restart(Mode mode) {
+    restart([=](Settings& s) { s.mode = mode; });
+  }
 
   /// What the counters have gained since the last call.
   Stats counted();
@@ -72,9 +74,11 @@ Tensor tensor_of(const Dims& sizes, DType dtype, const std::vector<T>& values) {
   return tensor;
 }
 
-/// Each element is within `relative` of its expected size plus `absolute`, or is the same NaN or infinity.
-::testing::AssertionResult all_close(const std::vector<double>& got, const std::vector<double>& expected,
-                                     double relative, double absolute = 0);
+/// Each element is within `relative` of its expected size plus `absolute`, or is the same NaN or
+/// infinity.
+::testing::AssertionResult all_close(const std::vector<double>& got,
+                                     const std::vector<double>& expected, double relative,
+                                     double absolute = 0);
 
 /// The most that rounding once to the type changes a number, as a share of it.
 double half_step(DType dtype);

@@ -70,7 +70,8 @@ bool eventually(const std::function<bool()>& condition) {
 std::vector<std::string> sql(const std::filesystem::path& database, const std::string& statement) {
   const cache::Connection connection(database, true);
   std::vector<std::string> rows;
-  for (cache::Statement row = connection.prepare(statement); row.step();) rows.push_back(row.text());
+  for (cache::Statement row = connection.prepare(statement); row.step();)
+    rows.push_back(row.text());
   return rows;
 }
 

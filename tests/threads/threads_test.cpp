@@ -40,6 +40,31 @@ TEST_F(Threads, SixteenOnOneColdKeyTuneOnceWhileWarmCallsGoOn) {
   EXPECT_THAT(counted(), ::testing::FieldsAre(2, 3, 1, 0));
 }
 
+TEST_F(Threads, EachCallSeesItsOwnConstants) {
+  restart(Mode::default_plan);
+  const Kernel kernel({
+      .source = "__constant__ int value;\nextern __shared__ int stage[];\n"
+                "extern \"C\" __global__ void get(int* y) { stage[0] = value; *y += stage[0]; }",
+      .macros = true,
+      .entry = "get",
+      .grid = [](const Config&, const Problem&) { return 1; },
+      .block = [](const Config&, const Problem&) { return 1; },
+      .shared_bytes = [](const Config&, const Problem&) { return 4; },
+  });
+  auto* const per_thread_stream =
+      reinterpret_cast<CUstream_st*>(2);  // NOLINT(performance-no-int-to-ptr)
+  std::vector<std::jthread> threads;
+  for (const int own : {1, 1000}) {
+    threads.emplace_back([&, own] {
+      const Tensor value = tensor_of({1}, DType::int32, std::vector{own});
+      const Tensor total = tensor_of({1}, DType::int32, std::vector{0});
+      for (int i = 0; i < 500; ++i)
+        kernel(per_thread_stream, inout(total), constant("value", value));
+      EXPECT_THAT(total.read<int>(), ElementsAre(500 * own));
+    });
+  }
+}
+
 TEST_F(Threads, ColdKeysAndNewSettingsMayComeTogether) {
   KernelSpec spec = probe_spec({1});
   spec.borrow = true;

@@ -24,7 +24,8 @@ TEST_F(PlainCuda, ShufflesFollowTheirWidth) {
   EXPECT_EQ(run(R"(y(t) = __shfl_sync(~0u, t, 3, 8) + 100 * __shfl_up_sync(~0u, t, 2, 16) +
                           10000 * __shfl_down_sync(~0u, t, 5) + 1000000 * __shfl_xor_sync(~0u, t, 9);)"),
             each_thread([](int t) {
-              return t / 8 * 8 + 3 + 100 * (t % 16 < 2 ? t : t - 2) + 10000 * (t % 32 > 26 ? t : t + 5) + 1000000 * (t ^ 9);
+              return t / 8 * 8 + 3 + 100 * (t % 16 < 2 ? t : t - 2) +
+                     10000 * (t % 32 > 26 ? t : t + 5) + 1000000 * (t ^ 9);
             }));
 }
 
@@ -32,7 +33,9 @@ TEST_F(PlainCuda, PartsOfAWarpVoteAmongThemselves) {
   EXPECT_EQ(run(R"(int votes = 0;
                    if (t % 32 < 8) votes = __ballot_sync(0xff, t % 2) + __match_any_sync(0xff, t / 4) * 256;
                    y(t) = votes + __any_sync(~0u, t == 40) * 65536;)"),
-            each_thread([](int t) { return (t % 32 < 8 ? 0xaa + (t % 8 < 4 ? 0x0f00 : 0xf000) : 0) + t / 32 * 65536; }));
+            each_thread([](int t) {
+              return (t % 32 < 8 ? 0xaa + (t % 8 < 4 ? 0x0f00 : 0xf000) : 0) + t / 32 * 65536;
+            }));
 }
 
 TEST_F(PlainCuda, BarriersOrderSharedMemoryAndAtomicsCount) {
@@ -49,7 +52,9 @@ TEST_F(PlainCuda, BarriersOrderSharedMemoryAndAtomicsCount) {
 
 class Emulator : public PlainCuda {
  protected:
-  Emulator() { restart([](Settings& s) { s.device = Backend::emulator; }); }
+  Emulator() {
+    restart([](Settings& s) { s.device = Backend::emulator; });
+  }
 
   static void expect_overrun_caught(const std::string& body) {
 #ifdef __SANITIZE_ADDRESS__
@@ -71,7 +76,8 @@ TEST_F(Emulator, ReportsADeadlock) {
 }
 
 TEST_F(Emulator, ReportsAMisalignedVector) {
-  EXPECT_THAT(error_of([] { run("Vector<int, 4>{}.store<16>(y.data + 1);"); }), HasSubstr("misaligned"));
+  EXPECT_THAT(error_of([] { run("Vector<int, 4>{}.store<16>(y.data + 1);"); }),
+              HasSubstr("misaligned"));
 }
 
 }  // namespace

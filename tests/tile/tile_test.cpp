@@ -13,7 +13,9 @@ struct Matrix {
         view(storage.as_strided(sizes, strides, offset)),
         first(offset) {}
 
-  std::size_t place(std::int64_t i, std::int64_t j) const { return first + i * view.stride(0) + j * view.stride(1); }
+  std::size_t place(std::int64_t i, std::int64_t j) const {
+    return first + i * view.stride(0) + j * view.stride(1);
+  }
 
   Tensor storage;
   TensorView view;
@@ -42,7 +44,9 @@ __global__ void __launch_bounds__(Config::threads)
 class RandomTiles : public Fresh, public ::testing::WithParamInterface<int> {
  protected:
   template <class T>
-  T pick(std::initializer_list<T> choices) { return choices.begin()[random_() % choices.size()]; }
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[random_() % choices.size()];
+  }
 
   std::vector<double> small_integers(std::int64_t count) {
     std::vector<double> values(count);
@@ -52,9 +56,16 @@ class RandomTiles : public Fresh, public ::testing::WithParamInterface<int> {
 
   Matrix random_matrix(const Dims& sizes, bool may_broadcast) {
     const std::int64_t padded = ceil_div(sizes[1], 16) * 16;
-    const std::array<Dims, 7> layouts{{{sizes[1], 1}, {padded, 1}, {padded, 1}, {1, sizes[0]}, {2 * sizes[1], 2}, {0, 1}, {1, 0}}};
-    return {pick({DType::float32, DType::float16, DType::bfloat16, DType::float64, DType::int8, DType::int64}), sizes,
-            layouts[random_() % (may_broadcast ? 7 : 5)], pick({0, 0, 0, 1, 2, 4})};
+    const std::array<Dims, 7> layouts{{{sizes[1], 1},
+                                       {padded, 1},
+                                       {padded, 1},
+                                       {1, sizes[0]},
+                                       {2 * sizes[1], 2},
+                                       {0, 1},
+                                       {1, 0}}};
+    return {pick({DType::float32, DType::float16, DType::bfloat16, DType::float64, DType::int8,
+                  DType::int64}),
+            sizes, layouts[random_() % (may_broadcast ? 7 : 5)], pick({0, 0, 0, 1, 2, 4})};
   }
 
   std::mt19937 random_{static_cast<unsigned>(GetParam())};
@@ -71,8 +82,10 @@ TEST_P(RandomTiles, LoadStoreBroadcastAndReduceAsPlainLoopsDo) {
       .source = survey_source,
       .entry = "survey",
       .space = {{"threads", {32, 128, 512}}, {"vec", {1, 2, 8}}},
-      .valid = [&](const Config& c, const Problem&) { return tile_rows * tile_cols <= 32 * c["threads"]; },
-      .constants = [&](const Config&, const Problem&) { return Config{{"rows", tile_rows}, {"cols", tile_cols}}; },
+      .valid = [&](const Config& c,
+                   const Problem&) { return tile_rows * tile_cols <= 32 * c["threads"]; },
+      .constants = [&](const Config&,
+                       const Problem&) { return Config{{"rows", tile_rows}, {"cols", tile_cols}}; },
       .grid = [&](const Config&, const Problem&) { return Dim3{down, across}; },
   });
 
@@ -106,7 +119,8 @@ TEST_P(RandomTiles, LoadStoreBroadcastAndReduceAsPlainLoopsDo) {
   for_each_candidate(
       [&] {
         y.storage.write(untouched);
-        for (const Tensor& result : {sums, maxima, minima}) result.write(std::vector<double>(result.numel(), NAN));
+        for (const Tensor& result : {sums, maxima, minima})
+          result.write(std::vector<double>(result.numel(), NAN));
         survey({}, in(x.view), in(bias), out(y.view), out(sums), out(maxima), out(minima));
       },
       [&](const std::string& candidate) {

@@ -8,7 +8,17 @@
 namespace tiletune::test {
 namespace {
 
-enum Flaw : std::int64_t { none, wrong, half, past_end, before_start, writes_input, no_compile, null_write, long_loop };
+enum Flaw : std::int64_t {
+  none,
+  wrong,
+  half,
+  past_end,
+  before_start,
+  writes_input,
+  no_compile,
+  null_write,
+  long_loop
+};
 
 class Candidates : public Fresh {
  protected:
@@ -26,7 +36,8 @@ __global__ void twice(float* x, float* y, int n, float* null) {
   if (flaw == 4) y[-1] = 0;
   if (flaw == 5) x[0] = 5;
   if (flaw == 7) *null = 1;
-  for (volatile long long k = 0; k < (flaw == 0 ? 20000 : flaw == 8 ? 100000000000 : 0); k = k + 1) {}
+  const long long ticks = flaw == 0 ? 100000 : flaw == 8 ? 100000000000 : 0;
+  for (const long long start = clock64(); clock64() - start < ticks;) {}
 })",
         .entry = "twice",
         .space = {{"flaw", std::move(flaws)}},
@@ -42,14 +53,19 @@ __global__ void twice(float* x, float* y, int n, float* null) {
     return y.read<double>();
   }
 
-  std::vector<std::string> statuses() const { return sql(cache_, "SELECT status FROM trials ORDER BY candidate"); }
+  std::vector<std::string> statuses() const {
+    return sql(cache_, "SELECT status FROM trials ORDER BY candidate");
+  }
   std::vector<std::string> winners() const { return sql(cache_, "SELECT candidate FROM winners"); }
 
   void expect_only_the_sound_one_passes(double input) {
-    const auto got = run(doubling({none, wrong, half, past_end, before_start, writes_input, no_compile}), input);
+    const auto got =
+        run(doubling({none, wrong, half, past_end, before_start, writes_input, no_compile}), input);
     EXPECT_TRUE(all_close(got, std::vector(100, 2 * input), 0));
-    EXPECT_THAT(statuses(), ElementsAre("ok", "differs from the reference", "differs from the reference", "writes out of bounds",
-                                        "writes out of bounds", "writes out of bounds", "does not compile"));
+    EXPECT_THAT(statuses(),
+                ElementsAre("ok", "differs from the reference", "differs from the reference",
+                            "writes out of bounds", "writes out of bounds", "writes out of bounds",
+                            "does not compile"));
     EXPECT_THAT(winners(), ElementsAre("flaw=0"));
   }
 };
@@ -64,8 +80,10 @@ TEST_F(Candidates, FlawedOnesLoseWithoutAWorker) {
     s.log = LogLevel::info;
   });
   const std::string log = log_of([&] { expect_only_the_sound_one_passes(1.5); });
-  EXPECT_THAT(log, AllOf(HasSubstr("trials run in this process"), Not(HasSubstr("started a worker"))));
-  EXPECT_THAT(sql(cache_, "SELECT timer FROM winners"), ElementsAre(on_gpu() ? "events" : "the host's clock"));
+  EXPECT_THAT(log,
+              AllOf(HasSubstr("trials run in this process"), Not(HasSubstr("started a worker"))));
+  EXPECT_THAT(sql(cache_, "SELECT timer FROM winners"),
+              ElementsAre(on_gpu() ? "events" : "the host's clock"));
 }
 
 TEST_F(Candidates, ABrokenDefaultDoesNotBecomeTheReference) {
@@ -73,9 +91,61 @@ TEST_F(Candidates, ABrokenDefaultDoesNotBecomeTheReference) {
   EXPECT_THAT(winners(), ElementsAre("flaw=0"));
 }
 
+TEST_F(Candidates, AStandInForTheDefaultMustNotBeContradicted) {
+  EXPECT_THAT(
+      error_of([] { run(doubling({past_end, half, none}), 1); }),
+      AllOf(HasSubstr("the other candidates disagree"), HasSubstr("flaw=3, writes out of bounds")));
+}
+
+TEST_F(Candidates, OneWithTooMuchScratchLosesAlone) {
+  const auto plan = [](const Config& c, const Problem&) {
+    return Plan{{{DType::uint8, {std::int64_t{1} << c["bits"]}}},
+                {{"twice", {{"flaw", none}}, 1, 32}}};
+  };
+  run({.name = "hungry",
+       .source = doubling({}).source,
+       .algorithms = {{.space = {{"bits", {1, 50}}}, .plan = plan}}},
+      1);
+  EXPECT_THAT(statuses(), ElementsAre("ok", "runs out of memory"));
+}
+
+TEST_F(Candidates, FlawsThatTheFirstCallHidesAreStillFound) {
+  // The second candidate replaces the sound statement with the flawed one.
+  const auto status_of = [&](const std::string& sound, const std::string& flawed,
+                             const std::vector<double>& values) {
+    const Kernel kernel({
+        .source = "template <class Config> __global__ void k(const float* x, const int* m, float* "
+                  "y, float a) {"
+                  "  const int i = threadIdx.x; if (Config::flawed) { " +
+                  flawed + "; } else if (i < 4) { " + sound + "; } }",
+        .entry = "k",
+        .space = {{"flawed", {0, 1}}},
+        .grid = [](const Config&, const Problem&) { return 1; },
+        .block = [](const Config&, const Problem&) { return 8; },
+    });
+    const Tensor zeros = tensor_of({64}, DType::int32, std::vector(64, 0));
+    kernel({}, in(tensor_of({4}, DType::float32, values)), in(zeros),
+           inout(tensor_of({4}, DType::float32, values)), 0.0);
+    return sql(cache_, "SELECT status FROM trials ORDER BY problem_id DESC, candidate DESC").at(0);
+  };
+  const std::string differs = "differs from the reference";
+  const std::vector<double> plain{1, 2, 3, 4};
+  EXPECT_EQ(status_of("y[i] = fmaxf(y[i], 0)", "y[i] = fmaxf(y[i], 0)", plain),
+            "writes out of bounds");
+  EXPECT_EQ(status_of("y[i] = x[i]", "if (i < 4) y[i] = fmaxf(x[i], x[i + 4])", plain), differs);
+  EXPECT_EQ(status_of("y[i] = a * x[i]", "if (i < 4) y[i] = a * (x[i] + 1)", plain), differs);
+  EXPECT_EQ(status_of("int s = 0; for (int j = 0; j < 64; ++j) s += m[j]; y[i] = s",
+                      "if (i < 4) y[i] = 0", plain),
+            differs);
+  EXPECT_EQ(status_of("y[i] = x[0]", "if (i < 4) y[i] = fminf(x[0], 1)", {5, -1e9, -1e9, -1e9}),
+            differs);
+}
+
 TEST_F(Candidates, TheAuthorsReferenceOverrulesTheDefault) {
   KernelSpec spec = doubling({wrong, half, none});
-  spec.reference = [](const Problem&) { return Plan{.launches = {{"twice", {{"flaw", none}}, 1, 32}}}; };
+  spec.reference = [](const Problem&) {
+    return Plan{.launches = {{"twice", {{"flaw", none}}, 1, 32}}};
+  };
   EXPECT_THAT(run(spec, 1), Each(2));
   EXPECT_THAT(winners(), ElementsAre("flaw=0"));
 }
@@ -85,21 +155,26 @@ TEST_F(Candidates, TheToleranceCanBeOverridden) {
   spec.tolerance = 1;
   run(spec, 1);
   EXPECT_THAT(statuses(), ElementsAre("ok", "ok"));
+  spec.tolerance = 0;
+  EXPECT_THAT(run(spec, 1), Each(2));
 }
 
 TEST_F(Candidates, IfNoneCompilesTheErrorShowsTheLog) {
   for (int attempt = 0; attempt < 2; ++attempt) {
     EXPECT_THAT(error_of([] { run(doubling({no_compile}), 1); }),
-                AllOf(HasSubstr("twice: none of the 1 candidates"), HasSubstr("planted error"), HasSubstr("source.cu")));
+                AllOf(HasSubstr("twice: none of the 1 candidates"), HasSubstr("planted error"),
+                      HasSubstr("source.cu")));
   }
 }
 
 TEST_F(Candidates, OnesThatFaultOrHangAreRecordedAndNeverTriedAgain) {
   EXPECT_THAT(run(doubling({none, null_write, long_loop, wrong}), 1), Each(2));
-  EXPECT_THAT(statuses(), ElementsAre("ok", "differs from the reference", "faults", "outlasts its deadline"));
+  EXPECT_THAT(statuses(),
+              ElementsAre("ok", "differs from the reference", "faults", "outlasts its deadline"));
 
   restart([](Settings& s) { s.log = LogLevel::trials; });
-  const std::string log = log_of([] { EXPECT_THAT(run(doubling({none, null_write, long_loop, wrong, half}), 1), Each(2)); });
+  const std::string log = log_of(
+      [] { EXPECT_THAT(run(doubling({none, null_write, long_loop, wrong, half}), 1), Each(2)); });
   EXPECT_THAT(log, AllOf(HasSubstr("flaw=2"), Not(HasSubstr("flaw=7")), Not(HasSubstr("flaw=8"))));
 }
 
@@ -119,7 +194,8 @@ __global__ void sum(const float* x, float* y, int n) {
       .grid = [](const Config&, const Problem& p) { return p.size(0, 0); },
       .block = [](const Config&, const Problem&) { return 1; },
   });
-  sum({}, in(tensor_of({64, 8192}, DType::float32, random_values(std::int64_t{64} * 8192))), out(Tensor({64})), 8192);
+  sum({}, in(tensor_of({64, 8192}, DType::float32, random_values(std::int64_t{64} * 8192))),
+      out(Tensor({64})), 8192);
 
   // One large sum that cancels to nothing.
   std::vector<double> centred = random_values(8192);
@@ -163,8 +239,10 @@ __global__ void copy(Input<1> auto x, Output<1> auto y) {
       .block = [](const Config&, const Problem&) { return 32; },
   });
   const Tensor both = tensor_of({80}, DType::float32, random_values(80));
-  log_of([&] { kernel({}, in(both.as_strided({32}, {2}, 4)), out(both.as_strided({32}, {2}, 3))); });
-  EXPECT_THAT(statuses(), ElementsAre("ok", "differs from the reference", "differs from the reference"));
+  log_of(
+      [&] { kernel({}, in(both.as_strided({32}, {2}, 4)), out(both.as_strided({32}, {2}, 3))); });
+  EXPECT_THAT(statuses(),
+              ElementsAre("ok", "differs from the reference", "differs from the reference"));
   EXPECT_EQ(both.read<float>()[65], both.read<float>()[66]);
 }
 

@@ -34,7 +34,8 @@ extern "C" __global__ void filter(const __half* __restrict__ x, float* y, uint32
         .macros = true,
         .entry = "filter",
         .space = {{"BLOCK", {32, 64}}, {"ITEMS", {1, 2}}},
-        .grid = [](const Config& c, const Problem& p) { return ceil_div(p.numel(0), c["BLOCK"] * c["ITEMS"]); },
+        .grid = [](const Config& c,
+                   const Problem& p) { return ceil_div(p.numel(0), c["BLOCK"] * c["ITEMS"]); },
         .block = [](const Config& c, const Problem&) { return c["BLOCK"]; },
     };
   }
@@ -64,17 +65,25 @@ TEST_F(ExistingKernel, MustNotRedefineAParameter) {
 TEST_F(ExistingKernel, HasItsArgumentsChecked) {
   const Kernel kernel(filter());
   EXPECT_EQ(error_of([&] { kernel({}, in(y_), out(y_), 100, 2); }),
-            "filter: parameter 0 of filter is a pointer to float16, and is given a float32 tensor of sizes [100]");
-  EXPECT_THAT(error_of([&] { kernel({}, in(x_), out(y_), 100.0, 2); }), HasSubstr("is a value of uint32, and is given a floating-point number"));
-  EXPECT_THAT(error_of([&] { kernel({}, in(x_), out(y_), 100); }), HasSubstr("has 4 parameters, and is given 3 arguments"));
-  EXPECT_THAT(error_of([&] { kernel({}, in(x_), out(y_), -1, 2); }), HasSubstr("-1 does not fit its parameter, of type uint32"));
-  EXPECT_THAT(error_of([&] { kernel({}, in(x_), in(y_), 100, 2); }), HasSubstr("no argument is marked out or inout"));
+            "filter: parameter 0 of filter is a pointer to float16, and is given a float32 tensor "
+            "of sizes [100]");
+  EXPECT_THAT(error_of([&] { kernel({}, in(x_), out(y_), 100.0, 2); }),
+              HasSubstr("is a value of uint32, and is given a floating-point number"));
+  EXPECT_THAT(error_of([&] { kernel({}, in(x_), out(y_), 100); }),
+              HasSubstr("has 4 parameters, and is given 3 arguments"));
+  EXPECT_THAT(error_of([&] { kernel({}, in(x_), out(y_), -1, 2); }),
+              HasSubstr("-1 does not fit its parameter, of type uint32"));
+  EXPECT_THAT(error_of([&] { kernel({}, in(x_), in(y_), 100, 2); }),
+              HasSubstr("no argument is marked out or inout"));
 
   restart(Mode::default_plan);
-  EXPECT_THAT(error_of([&] { kernel({}, in(x_), out(y_), 100, 2, constant("wieghts", weights_)); }), HasSubstr("no __constant__ variable wieghts"));
-  EXPECT_THAT(error_of([&] { kernel({}, in(x_), out(y_), 100, 2, constant("weights", x_)); }), HasSubstr("holds 8 bytes, and is given 200"));
+  EXPECT_THAT(error_of([&] { kernel({}, in(x_), out(y_), 100, 2, constant("wieghts", weights_)); }),
+              HasSubstr("no __constant__ variable wieghts"));
+  EXPECT_THAT(error_of([&] { kernel({}, in(x_), out(y_), 100, 2, constant("weights", x_)); }),
+              HasSubstr("holds 8 bytes, and is given 200"));
   kernel({}, in(x_), out(y_), 100, 2);
-  EXPECT_THAT(error_of([&] { kernel({}, in(x_), out(y_), std::int64_t{1} << 32, 2); }), HasSubstr("4294967296 does not fit"));
+  EXPECT_THAT(error_of([&] { kernel({}, in(x_), out(y_), std::int64_t{1} << 32, 2); }),
+              HasSubstr("4294967296 does not fit"));
 }
 
 TEST_F(ExistingKernel, HasItsDescriptionChecked) {
@@ -84,18 +93,29 @@ TEST_F(ExistingKernel, HasItsDescriptionChecked) {
     return error_of([&] { Probe(spec).run(10); });
   };
   EXPECT_EQ(error_after([](KernelSpec& s) { s.grid = {}; }), "probe: it needs a grid rule");
-  EXPECT_THAT(error_after([](KernelSpec& s) { s.block = {}; }), HasSubstr("a block rule, or a parameter named threads"));
-  EXPECT_THAT(error_after([](KernelSpec& s) { s.space.push_back({"a; b", {1}}); }), HasSubstr("not a C++ identifier"));
-  EXPECT_THAT(error_after([](KernelSpec& s) { s.space.push_back({"cost", {1}}); }), HasSubstr("listed twice"));
-  EXPECT_THAT(error_after([](KernelSpec& s) { s.space.push_back({"b", {}}); }), HasSubstr("b has no values"));
-  EXPECT_THAT(error_after([](KernelSpec& s) { s.space[0].default_value = 3; }), HasSubstr("not one of its values"));
-  EXPECT_THAT(error_after([](KernelSpec& s) { s.options = {"-I/somewhere"}; }), HasSubstr("use include_directories"));
-  EXPECT_THAT(error_after([](KernelSpec& s) { s.valid = [](auto&, auto&) { return false; }; }), HasSubstr("no candidate is valid"));
-  EXPECT_THAT(error_after([](KernelSpec& s) { s.grid = [](auto& c, auto&) { return c["cots"]; }; }), HasSubstr("no parameter \"cots\""));
-  EXPECT_THAT(error_after([](KernelSpec& s) { s.grid = [](auto&, auto& p) { return p.value(3); }; }), HasSubstr("passed with keyed()"));
+  EXPECT_THAT(error_after([](KernelSpec& s) { s.block = {}; }),
+              HasSubstr("a block rule, or a parameter named threads"));
+  EXPECT_THAT(error_after([](KernelSpec& s) { s.space.push_back({"a; b", {1}}); }),
+              HasSubstr("not a C++ identifier"));
+  EXPECT_THAT(error_after([](KernelSpec& s) { s.space.push_back({"cost", {1}}); }),
+              HasSubstr("listed twice"));
+  EXPECT_THAT(error_after([](KernelSpec& s) { s.space.push_back({"b", {}}); }),
+              HasSubstr("b has no values"));
+  EXPECT_THAT(error_after([](KernelSpec& s) { s.space[0].default_value = 3; }),
+              HasSubstr("not one of its values"));
+  EXPECT_THAT(error_after([](KernelSpec& s) { s.options = {"-I/somewhere"}; }),
+              HasSubstr("use include_directories"));
+  EXPECT_THAT(error_after([](KernelSpec& s) { s.valid = [](auto&, auto&) { return false; }; }),
+              HasSubstr("no candidate is valid"));
+  EXPECT_THAT(error_after([](KernelSpec& s) { s.grid = [](auto& c, auto&) { return c["cots"]; }; }),
+              HasSubstr("no parameter \"cots\""));
+  EXPECT_THAT(
+      error_after([](KernelSpec& s) { s.grid = [](auto&, auto& p) { return p.value(3); }; }),
+      HasSubstr("passed with keyed()"));
   EXPECT_THAT(error_after([](KernelSpec& s) {
-    for (char name = 'a'; name < 'u'; ++name) s.space.push_back({{name}, {0, 1}});
-  }), HasSubstr("the limit is 1000000"));
+                for (char name = 'a'; name < 'u'; ++name) s.space.push_back({{name}, {0, 1}});
+              }),
+              HasSubstr("the limit is 1000000"));
 }
 
 }  // namespace

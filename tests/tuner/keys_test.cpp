@@ -41,7 +41,9 @@ TEST_F(Keys, TheFastestWinsAndIsReused) {
 
 TEST_F(Keys, AWinnerIsLentOnlyWhereItIsValid) {
   KernelSpec spec = borrowing();
-  spec.valid = [](const Config& c, const Problem& p) { return c["cost"] != 1 || (p.numel(0) % 4 == 0 && p.alignment(0) == 16); };
+  spec.valid = [](const Config& c, const Problem& p) {
+    return c["cost"] != 1 || (p.numel(0) % 4 == 0 && p.alignment(0) == 16);
+  };
   const Probe probe(spec);
   EXPECT_EQ(probe.run(4096), 1);
   EXPECT_EQ(probe.run(4092), 1);
@@ -77,6 +79,16 @@ TEST_F(Keys, KeyedValuesAreTunedApartAndIgnoredSizesTogether) {
     EXPECT_EQ(cost_of(mark), value);
   }
   EXPECT_EQ(counted().tuned, 2);
+}
+
+TEST_F(Keys, AnIgnoredSizeThatInvalidatesTheWinnerGetsItsOwn) {
+  KernelSpec spec = probe_spec({1, 2});
+  spec.valid = [](const Config& c, const Problem& p) { return c["cost"] == p.numel(0); };
+  spec.ignored_sizes = {{0, 0}, {1, 0}};
+  for (const Mode mode : {Mode::tune, Mode::strict}) {
+    restart(mode);
+    for (const int size : {1, 2}) EXPECT_EQ(Probe(spec).run(size), size);
+  }
 }
 
 TEST_F(Keys, ANestedHeaderIsPartOfTheKeyAndItsPlaceIsNot) {

@@ -24,7 +24,8 @@ TEST_F(Modes, CachedNeverTimesAndNotesItsMisses) {
   EXPECT_EQ(probe_.run(999), 1);
   EXPECT_EQ(probe_.run(10), 16);
   EXPECT_THAT(counted(), FieldsAre(0, 0, 0, 2));
-  const std::string missed = "SELECT substr(problem, 1, 14) FROM misses JOIN problems ON id = problem_id ORDER BY id";
+  const std::string missed =
+      "SELECT substr(problem, 1, 14) FROM misses JOIN problems ON id = problem_id ORDER BY id";
   EXPECT_THAT(sql(cache_, missed), ElementsAre("in float32[999", "in float32[10]"));
 
   restart([&](Settings& s) { s.misses = directory_ / "misses.sqlite"; });
@@ -50,7 +51,10 @@ TEST_F(Modes, StrictNeitherCompilesNorTimes) {
   counted();
   EXPECT_EQ(probe_.run(1000), 1);
   EXPECT_EQ(probe_.run(999), 1);
-  EXPECT_THAT(error_of([&] { probe_.run(10); }), AllOf(HasSubstr("probe: the mode is strict"), HasSubstr("float32[10]")));
+  EXPECT_THAT(error_of([&] { probe_.run(10); }),
+              AllOf(HasSubstr("probe: the mode is strict"), HasSubstr("float32[10]")));
+  EXPECT_NO_THROW(probe_.kernel()({}, in(Tensor({0})), out(Tensor({0})),
+                                  out(Tensor({0}, DType::float64)), 0, 1));
   sql(cache_, "DELETE FROM binaries");
   restart();
   EXPECT_THAT(error_of([&] { probe_.run(1000); }), HasSubstr("with its binary"));
@@ -94,8 +98,9 @@ TEST_F(Modes, PrepareTunesAndLoadsWithoutRunning) {
 }
 
 TEST_F(Modes, AMistypedVariableIsNamed) {
-  EXPECT_THAT(Program("test_client", {}, {"TILETUNE_MODE=Strict"}).wait().output,
-              HasSubstr("TILETUNE_MODE is \"Strict\", and must be one of: tune, cached, strict, default"));
+  EXPECT_THAT(
+      Program("test_client", {}, {"TILETUNE_MODE=Strict"}).wait().output,
+      HasSubstr("TILETUNE_MODE is \"Strict\", and must be one of: tune, cached, strict, default"));
 }
 
 }  // namespace

@@ -19,24 +19,29 @@ TEST_P(Architectures, CompileTheTemplatesWithoutSpills) {
   const auto compile = [&](const detail::Call& call) {
     const detail::Space space(call);
     detail::Source source = call.definition.source;
-    source.options = {"-Xptxas=--warn-on-spills", "-Xptxas=--warn-on-local-memory-usage", "-Xptxas=--warning-as-error"};
+    source.options = {"-Xptxas=--warn-on-spills", "-Xptxas=--warn-on-local-memory-usage",
+                      "-Xptxas=--warning-as-error"};
     std::vector<detail::Order> orders{detail::Tools::order()};
-    for (const detail::Candidate& start : space.starts()) orders.push_back({&source, space.plan(start)});
+    for (const detail::Candidate& start : space.starts())
+      orders.push_back({&source, space.plan(start)});
     const auto session = detail::Process::get().session();
-    for (const detail::Build& build : detail::Builder{compiler, session->store, call.arguments}.build(orders)) {
+    for (const detail::Build& build :
+         detail::Builder{compiler, session->store, call.arguments}.build(orders)) {
       EXPECT_TRUE(build.compiled) << build.error.value_or("");
     }
     ++compiled;
   };
-  detail::intercept([] {
-    for (const DType dtype : {DType::float32, DType::float16, DType::bfloat16}) {
-      for (const Dims& sizes : {Dims{64, 4096}, Dims{63, 127}}) {
-        const Tensor x(sizes, dtype);
-        add(x, x, Tensor(sizes, dtype));
-        softmax(x, -1, Tensor(sizes, dtype));
-      }
-    }
-  }, compile);
+  detail::intercept(
+      [] {
+        for (const DType dtype : {DType::float32, DType::float16, DType::bfloat16}) {
+          for (const Dims& sizes : {Dims{64, 4096}, Dims{63, 127}}) {
+            const Tensor x(sizes, dtype);
+            add(x, x, Tensor(sizes, dtype));
+            softmax(x, -1, Tensor(sizes, dtype));
+          }
+        }
+      },
+      compile);
   EXPECT_EQ(compiled, 12);
 }
 

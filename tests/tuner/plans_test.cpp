@@ -22,17 +22,20 @@ class Plans : public Fresh {
 TEST_F(Plans, AlgorithmsWithScratchAndSeveralLaunchesAreTunedTogether) {
   EXPECT_EQ(sum_of_ones(1000), 1000);
   EXPECT_EQ(sum_of_ones(1000), 1000);
-  EXPECT_THAT(sql(cache_, "SELECT candidate || ': ' || status || detail FROM trials ORDER BY candidate"),
-              ElementsAre("atomics threads=64: ok", "two_stages blocks=2: ok",
-                          "two_stages blocks=3: writes out of boundsit writes outside its scratch", "two_stages blocks=40: ok"));
+  EXPECT_THAT(
+      sql(cache_, "SELECT candidate || ': ' || status || detail FROM trials ORDER BY candidate"),
+      ElementsAre("atomics threads=64: ok", "two_stages blocks=2: ok",
+                  "two_stages blocks=3: writes out of boundsit writes outside its scratch",
+                  "two_stages blocks=40: ok"));
 }
 
 TEST_F(Plans, ARuleChoosesTheDefaultAlgorithm) {
   std::vector<std::string> defaults;
-  detail::intercept([&] { sum_of_ones(100), sum_of_ones(1000); }, [&](const detail::Call& call) {
-    const detail::Space space(call);
-    defaults.push_back(space.name(space.default_candidate()));
-  });
+  detail::intercept([&] { sum_of_ones(100), sum_of_ones(1000); },
+                    [&](const detail::Call& call) {
+                      const detail::Space space(call);
+                      defaults.push_back(space.name(space.default_candidate()));
+                    });
   EXPECT_THAT(defaults, ElementsAre("atomics threads=64", "two_stages blocks=2"));
 }
 

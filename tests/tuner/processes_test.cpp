@@ -31,7 +31,8 @@ TEST_F(Processes, ASecondOneCompilesAndTimesNothingAndStartsNoWorker) {
   EXPECT_EQ(Program("test_client").wait().output, "cost 1 compiled 3 timed 3 tuned 1 reused 0\n");
   const Outcome second = Program("test_client", {}, {"TILETUNE_LOG=info"}).wait();
   EXPECT_EQ(second.output, "cost 1 compiled 0 timed 0 tuned 0 reused 1\n");
-  EXPECT_THAT(second.errors, AllOf(HasSubstr("uses the stored winner cost=1"), Not(HasSubstr("worker"))));
+  EXPECT_THAT(second.errors,
+              AllOf(HasSubstr("uses the stored winner cost=1"), Not(HasSubstr("worker"))));
 }
 
 TEST_F(Processes, RanksThatMissTogetherTuneOnce) {
@@ -68,15 +69,18 @@ TEST_F(Processes, AWorkerServesSeveralProblemsAndLeavesWhenIdle) {
     const Probe probe(probe_spec({1}));
     const pid_t first = worker_in(log_of([&] { probe.run(10); }));
     return first != 0 && worker_in(log_of([&] { probe.run(20); })) == 0 &&
-           eventually([&] { return !is_running(first); }) && worker_in(log_of([&] { probe.run(30); })) != 0;
+           eventually([&] { return !is_running(first); }) &&
+           worker_in(log_of([&] { probe.run(30); })) != 0;
   })));
 }
 
 TEST_F(Processes, WithNoWorkerProgramTrialsRunInTheCallerAndSaySo) {
   std::filesystem::copy(detail::worker_path().parent_path() / "libtiletune.so", directory_);
-  const Outcome outcome = Program("test_client", {}, {"LD_PRELOAD=" + (directory_ / "libtiletune.so").string()}).wait();
+  const Outcome outcome =
+      Program("test_client", {}, {"LD_PRELOAD=" + (directory_ / "libtiletune.so").string()}).wait();
   EXPECT_EQ(outcome.output, "cost 1 compiled 3 timed 3 tuned 1 reused 0\n");
-  EXPECT_THAT(outcome.errors, AllOf(HasSubstr("warning: trials run in this process"), HasSubstr("cannot start")));
+  EXPECT_THAT(outcome.errors,
+              AllOf(HasSubstr("warning: trials run in this process"), HasSubstr("cannot start")));
 }
 
 TEST_F(Processes, AForkedChildUsesNothingOfItsParents) {

@@ -13,7 +13,8 @@ using detail::Candidate;
 class Search : public ::testing::Test {
  protected:
   void add_cube(int algorithm, int side) {
-    for (int i = 0; i < side * side * side; ++i) candidates_.push_back({algorithm, {i % side, i / side % side, i / side / side}});
+    for (int i = 0; i < side * side * side; ++i)
+      candidates_.push_back({algorithm, {i % side, i / side % side, i / side / side}});
   }
 
   /// Returns the positions tried, in order.
@@ -22,7 +23,8 @@ class Search : public ::testing::Test {
     std::vector<std::size_t> tried;
     detail::search(candidates_, starts, limit, [&](std::span<const std::size_t> batch) {
       std::vector<double> times;
-      for (const std::size_t index : batch) times.push_back(time(candidates_[tried.emplace_back(index)]));
+      for (const std::size_t index : batch)
+        times.push_back(time(candidates_[tried.emplace_back(index)]));
       return times;
     });
     EXPECT_EQ(std::set(tried.begin(), tried.end()).size(), tried.size());
@@ -46,9 +48,11 @@ TEST_F(Search, DescendsToTheBottomOfABowlInEitherAlgorithm) {
   std::mt19937 random(1);
   for (int repeat = 0; repeat < 20; ++repeat) {
     const std::size_t best = random() % 2000;
-    const auto tried = run({random() % 1000, 1000 + random() % 1000}, 2000, [&](const Candidate& one) {
-      return one.algorithm == candidates_[best].algorithm ? distance(one, candidates_[best]) : 100;
-    });
+    const auto tried =
+        run({random() % 1000, 1000 + random() % 1000}, 2000, [&](const Candidate& one) {
+          return one.algorithm == candidates_[best].algorithm ? distance(one, candidates_[best])
+                                                              : 100;
+        });
     EXPECT_THAT(tried, ::testing::Contains(best));
     EXPECT_LT(tried.size(), 400);
   }

@@ -42,7 +42,8 @@ std::vector<Build> Builder::build(std::span<const Order> orders, Clock::time_poi
       if (job->function) compiled.functions.push_back(*job->function);
       if (job->error) builds[i].error = job->error;
     }
-    if (compiled.functions.size() == jobs_of_order[i].size()) builds[i].compiled = std::move(compiled);
+    if (compiled.functions.size() == jobs_of_order[i].size())
+      builds[i].compiled = std::move(compiled);
   }
   return builds;
 }

@@ -34,7 +34,8 @@ class Compiler {
   /// With its version.
   virtual const std::string& name() const = 0;
   virtual const std::string& architecture() const = 0;
-  virtual Compilation compile(const Program& program, const std::function<bool()>& cancel) const = 0;
+  virtual Compilation compile(const Program& program,
+                              const std::function<bool()>& cancel) const = 0;
 };
 
 }  // namespace tiletune::detail

@@ -19,15 +19,26 @@ bool is_spelled_out(const Source& source, const std::string& entry) {
 }
 
 std::string view_type(const Argument& argument) {
-  static constexpr std::array types{"bool",  "unsigned char", "signed char",        "unsigned short",
-                                    "short", "unsigned",      "int",                "unsigned long long",
-                                    "long long", "tiletune::float16", "tiletune::bfloat16", "float", "double"};
+  static constexpr std::array types{"bool",
+                                    "unsigned char",
+                                    "signed char",
+                                    "unsigned short",
+                                    "short",
+                                    "unsigned",
+                                    "int",
+                                    "unsigned long long",
+                                    "long long",
+                                    "tiletune::float16",
+                                    "tiletune::bfloat16",
+                                    "float",
+                                    "double"};
   const Layout layout(argument.tensor);
   return fmt::format("tiletune::View<{}{}, {}, tiletune::Layout<{}, {}, {}, {}, {}>>",
                      argument.is_written() ? "" : "const ",
                      types.at(static_cast<std::size_t>(argument.tensor.dtype())),
                      std::max(argument.tensor.rank(), 1), layout.alignment, layout.unit_dim,
-                     layout.multiple, layout.broadcast_dims, layout.has_32_bit_index ? "int" : "long long");
+                     layout.multiple, layout.broadcast_dims,
+                     layout.has_32_bit_index ? "int" : "long long");
 }
 
 // NVRTC only warns when a source redefines a macro. So each parameter is defined through a second
@@ -35,7 +46,8 @@ std::string view_type(const Argument& argument) {
 std::string define_macros(const Config& config) {
   std::string text;
   for (const auto& [name, value] : config) {
-    text += fmt::format("#define tiletune_value_{0} {1}\n#define {0} tiletune_value_{0}\n", name, value);
+    text += fmt::format("#define tiletune_value_{0} {1}\n#define {0} tiletune_value_{0}\n", name,
+                        value);
   }
   return text;
 }
@@ -49,12 +61,15 @@ std::string check_and_undefine_macros(const Config& config) {
 #error "the source redefines the parameter {0}; remove its #define, or put #ifndef {0} around it"
 #endif
 #undef {0}
-)", name);
+)",
+                        name);
   }
   return text;
 }
 
-std::string signature_label(const Instance& instance) { return "tiletune signature " + instance.id + ":"; }
+std::string signature_label(const Instance& instance) {
+  return "tiletune signature " + instance.id + ":";
+}
 
 std::string define_config(const Config& config) {
   std::string text = "struct Config {\n";
@@ -70,9 +85,11 @@ std::string define_entry(const Instance& instance) {
   if (is_spelled_out(*instance.source, instance.entry)) {
     return fmt::format(R"({}constexpr bool tiletune_takes_views = false;
 constexpr auto tiletune_entry() {{ return &{}; }}
-)", config, instance.entry);
+)",
+                       config, instance.entry);
   }
-  // A kernel of raw pointers takes only the Config. If neither form fits, the error is the usual one's.
+  // A kernel of raw pointers takes only the Config. If neither form fits, the error is the usual
+  // one's.
   return fmt::format(R"({0}template <class... TiletuneArguments>
 constexpr bool tiletune_fits = requires {{ tiletune::entry::accept(&{1}<TiletuneArguments...>); }};
 constexpr bool tiletune_takes_views = tiletune_fits<Config{2}> || !tiletune_fits<Config>;
@@ -84,7 +101,8 @@ constexpr auto tiletune_entry() {{
     return &{1}<TiletuneConfig>;
   }}
 }}
-)", config, instance.entry, instance.views);
+)",
+                     config, instance.entry, instance.views);
 }
 
 }  // namespace
@@ -105,9 +123,9 @@ Instance::Instance(const Source& code, const Compiler& compiler, const Launch& l
       if (argument.is_tensor()) views += ", " + view_type(argument);
     }
   }
-  id_without_views = cache::hash(fmt::format("{}\n{}\n{}\n{}\n{}\n{}\n{}", generator_version, code.digest,
-                               fmt::join(code.options, "\n"), compiler.name(), compiler.architecture(),
-                               entry, to_string(config)));
+  id_without_views = cache::hash(fmt::format(
+      "{}\n{}\n{}\n{}\n{}\n{}\n{}", generator_version, code.digest, fmt::join(code.options, "\n"),
+      compiler.name(), compiler.architecture(), entry, to_string(config)));
   id = cache::hash(id_without_views + views);
 }
 
@@ -115,12 +133,14 @@ bool Instance::can_share_program(const Instance& other) const {
   return source == other.source && (!source->macros || std::ranges::equal(config, other.config));
 }
 
-cache::Function Instance::function_in(std::shared_ptr<const cache::Binary> binary, std::string symbol) const {
+cache::Function Instance::function_in(std::shared_ptr<const cache::Binary> binary,
+                                      std::string symbol) const {
   const std::string label = signature_label(*this);
   const std::size_t start = binary->image.find(label);
   if (start == std::string::npos) fail("the binary of {} has no signature", entry);
   const std::string_view text = &binary->image[start + label.size()];
-  return {text.starts_with('y') ? id : id_without_views, std::move(symbol), std::string(text.substr(1)), std::move(binary)};
+  return {text.starts_with('y') ? id : id_without_views, std::move(symbol),
+          std::string(text.substr(1)), std::move(binary)};
 }
 
 Program make_program(std::span<const Instance* const> instances) {
@@ -129,16 +149,20 @@ Program make_program(std::span<const Instance* const> instances) {
 
   Program program{source, {}, {}};
   program.text = fmt::format(
-      "#include <tiletune/tuner/entry.cuh>\n{}#line 1 \"source.cu\"\n{}\n\n#line 1 \"generated.cu\"\n",
+      "#include <tiletune/tuner/entry.cuh>\n{}#line 1 \"source.cu\"\n{}\n\n#line 1 "
+      "\"generated.cu\"\n",
       define_macros(macros), source.text);
   for (const Instance* instance : instances) {
-    program.text += fmt::format("namespace tiletune_{} {{\n{}}}\n", instance->id, define_entry(*instance));
+    program.text +=
+        fmt::format("namespace tiletune_{} {{\n{}}}\n", instance->id, define_entry(*instance));
     program.entries.push_back(fmt::format("tiletune_{}::tiletune_entry()", instance->id));
   }
   program.text += check_and_undefine_macros(macros);
   for (std::size_t i = 0; i < instances.size(); ++i) {
     program.text += fmt::format(
-        "__device__ auto tiletune_signature_{} = tiletune::entry::Describe<decltype({})>::with_label(\"{}\", tiletune_{}::tiletune_takes_views);\n",
+        "__device__ auto tiletune_signature_{} = "
+        "tiletune::entry::Describe<decltype({})>::with_label(\"{}\", "
+        "tiletune_{}::tiletune_takes_views);\n",
         i, program.entries[i], signature_label(*instances[i]), instances[i]->id);
   }
   return program;

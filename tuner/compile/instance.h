@@ -22,7 +22,8 @@ struct Instance {
   bool can_share_program(const Instance& other) const;
 
   /// Its record for the cache, once its program is compiled.
-  cache::Function function_in(std::shared_ptr<const cache::Binary> binary, std::string symbol) const;
+  cache::Function function_in(std::shared_ptr<const cache::Binary> binary,
+                              std::string symbol) const;
 
   const Source* source;
   std::string entry;

@@ -51,7 +51,10 @@ std::deque<Batch> make_batches(std::span<CompileJob* const> jobs, std::int64_t c
 class Pool {
  public:
   Pool(const Compiler& compiler, std::deque<Batch> batches, Clock::time_point deadline)
-      : compiler_(compiler), deadline_(deadline), queue_(std::move(batches)), unfinished_(queue_.size()) {}
+      : compiler_(compiler),
+        deadline_(deadline),
+        queue_(std::move(batches)),
+        unfinished_(queue_.size()) {}
 
   void run(std::int64_t thread_count) {
     std::vector<std::jthread> threads;

@@ -13,17 +13,19 @@ constexpr std::size_t code_size = 4;
 
 ParameterType parse_code(std::string_view code) {
   // In the order of DType.
-  static constexpr std::array codes{"l1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "b2", "f4", "f8"};
+  static constexpr std::array codes{"l1", "u1", "i1", "u2", "i2", "u4", "i4",
+                                    "u8", "i8", "f2", "b2", "f4", "f8"};
   const auto* const known = std::ranges::find(codes, code.substr(1, 2));
   return {static_cast<Form>(code[0]),
-          known == codes.end() ? std::nullopt : std::optional(static_cast<DType>(known - codes.begin())),
+          known == codes.end() ? std::nullopt
+                               : std::optional(static_cast<DType>(known - codes.begin())),
           code[3] - '0'};
 }
 
 std::vector<ParameterType> read_parameters(const cache::Function& function) {
   std::vector<ParameterType> parameters;
-  for (std::string_view codes = function.signature;
-       codes.size() >= code_size; codes.remove_prefix(code_size)) {
+  for (std::string_view codes = function.signature; codes.size() >= code_size;
+       codes.remove_prefix(code_size)) {
     parameters.push_back(parse_code(codes));
   }
   return parameters;
@@ -47,7 +49,8 @@ bool suits(const Argument& operand, const ParameterType& parameter) {
 std::string describe(const ParameterType& parameter) {
   const std::string_view type = parameter.dtype ? name_of(*parameter.dtype) : "another type";
   if (parameter.form == Form::view) return fmt::format("a {}-D view of {}", parameter.rank, type);
-  return fmt::format("{} {}", parameter.form == Form::pointer ? "a pointer to" : "a value of", type);
+  return fmt::format("{} {}", parameter.form == Form::pointer ? "a pointer to" : "a value of",
+                     type);
 }
 
 std::string describe(const Argument& operand) {
@@ -60,11 +63,13 @@ std::string describe(const Argument& operand) {
 
 }  // namespace
 
-std::vector<ParameterType> match_parameters(const cache::Function& function, const std::string& entry,
+std::vector<ParameterType> match_parameters(const cache::Function& function,
+                                            const std::string& entry,
                                             std::span<const Argument> operands) {
   std::vector<ParameterType> parameters = read_parameters(function);
   if (parameters.size() != operands.size()) {
-    fail("{} has {} parameters, and is given {} arguments", entry, parameters.size(), operands.size());
+    fail("{} has {} parameters, and is given {} arguments", entry, parameters.size(),
+         operands.size());
   }
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (!suits(operands[i], parameters[i])) {

@@ -1,4 +1,5 @@
-// A compiled kernel's parameter types, as kernel_templates/tuner/entry.cuh spells them in its binary.
+// A compiled kernel's parameter types, as kernel_templates/tuner/entry.cuh spells them in its
+// binary.
 #pragma once
 
 #include <optional>
@@ -21,7 +22,8 @@ struct ParameterType {
 };
 
 /// The function's parameters. Throws if the operands do not suit them.
-std::vector<ParameterType> match_parameters(const cache::Function& function, const std::string& entry,
+std::vector<ParameterType> match_parameters(const cache::Function& function,
+                                            const std::string& entry,
                                             std::span<const Argument> operands);
 
 }  // namespace tiletune::detail

@@ -67,13 +67,15 @@ class Collector {
  private:
   std::optional<std::string> resolve(const Include& include, const Location& from) {
     std::vector<Location> places;
-    if (include.is_quoted()) places.push_back({from.on_disk, from.path.parent_path() / include.name()});
+    if (include.is_quoted())
+      places.push_back({from.on_disk, from.path.parent_path() / include.name()});
     places.push_back({include.name().is_absolute(), include.name()});
     for (const fs::path& directory : spec_.include_directories) {
       places.push_back({true, directory / include.name()});
     }
     for (const auto& [on_disk, path] : places) {
-      if (auto name = on_disk ? add_file(path) : add_from_memory(path.lexically_normal())) return name;
+      if (auto name = on_disk ? add_file(path) : add_from_memory(path.lexically_normal()))
+        return name;
     }
     return std::nullopt;
   }

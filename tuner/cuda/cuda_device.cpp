@@ -33,7 +33,8 @@ int device_count() {
 }
 
 CUdevice device_at(int ordinal) {
-  if (ordinal >= device_count()) fail("there is no GPU number {}: CUDA sees {}", ordinal, device_count());
+  if (ordinal >= device_count())
+    fail("there is no GPU number {}: CUDA sees {}", ordinal, device_count());
   CUdevice device = 0;
   check(driver().cuDeviceGet(&device, ordinal), "find the GPU");
   return device;
@@ -43,7 +44,8 @@ CUdevice device_at(int ordinal) {
 std::string uuid_of(CUdevice device) {
   CUuuid uuid{};
   check(driver().cuDeviceGetUuid(&uuid, device), "identify the GPU");
-  return fmt::format("{:02x}", fmt::join(std::bit_cast<std::array<unsigned char, sizeof(uuid)>>(uuid), ""));
+  return fmt::format("{:02x}",
+                     fmt::join(std::bit_cast<std::array<unsigned char, sizeof(uuid)>>(uuid), ""));
 }
 
 Gpu describe(CUdevice device) {
@@ -60,9 +62,17 @@ Gpu describe(CUdevice device) {
           .sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
           .shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
           .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
-          .cluster_blocks = attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0 ? portable_cluster_blocks : 1};
-  if (gpu.sm < least_sm) fail("{} is sm_{}, and tiletune needs sm_{} or later", gpu.name, gpu.sm, least_sm);
+          .cluster_blocks =
+              attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0 ? portable_cluster_blocks : 1};
+  if (gpu.sm < least_sm)
+    fail("{} is sm_{}, and tiletune needs sm_{} or later", gpu.name, gpu.sm, least_sm);
   return gpu;
+}
+
+bool is_captured(CUstream stream) {
+  CUstreamCaptureStatus status{};
+  check(driver().cuStreamIsCapturing(stream, &status), "use the stream");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 class CudaModule final : public Module {
@@ -77,7 +87,9 @@ class CudaModule final : public Module {
     if (geometry.shared_bytes > 0) {
       // Always the most, since other plans may share this function and need more.
       int static_bytes = 0;
-      check(driver().cuFuncGetAttribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function), "describe a kernel");
+      check(
+          driver().cuFuncGetAttribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function),
+          "describe a kernel");
       check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                         static_cast<int>(shared_bytes_) - static_bytes),
             "allow a kernel its shared memory");
@@ -95,6 +107,20 @@ class CudaModule final : public Module {
   }
 
  private:
+  // A graph's launches are ordered by whoever replays it.
+  void await_last_use(StreamHandle stream) override {
+    if (last_use_ != nullptr && !is_captured(stream))
+      check(driver().cuStreamWaitEvent(stream, last_use_, 0), "wait for an event");
+  }
+
+  void record_use(StreamHandle stream) override {
+    if (is_captured(stream)) return;
+    if (last_use_ == nullptr)
+      check(driver().cuEventCreate(&last_use_, CU_EVENT_DISABLE_TIMING), "make an event");
+    check(driver().cuEventRecord(last_use_, stream), "record an event");
+  }
+
+  CUevent last_use_ = nullptr;
   CUmodule module_ = nullptr;
   std::int64_t shared_bytes_;
 };
@@ -102,7 +128,10 @@ class CudaModule final : public Module {
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(int ordinal)
-      : ordinal_(ordinal), device_(device_at(ordinal)), gpu_(describe(device_)), compiler_(gpu_.sm) {
+      : ordinal_(ordinal),
+        device_(device_at(ordinal)),
+        gpu_(describe(device_)),
+        compiler_(gpu_.sm) {
     check(cu_.cuDevicePrimaryCtxRetain(&context_, device_), "make a context on the GPU");
   }
 
@@ -129,35 +158,36 @@ class CudaDevice final : public Device {
     saved = mode;
   }
 
-  bool is_capturing(StreamHandle stream) override {
-    CUstreamCaptureStatus status{};
-    check(cu_.cuStreamIsCapturing(stream, &status), "use the stream");
-    return status != CU_STREAM_CAPTURE_STATUS_NONE;
-  }
+  bool is_capturing(StreamHandle stream) override { return is_captured(stream); }
 
-  void launch(void* function, const Geometry& geometry, void** parameters, StreamHandle stream) override {
+  void launch(void* function, const Geometry& geometry, void** parameters,
+              StreamHandle stream) override {
     const auto& [grid, block, cluster, shared_bytes] = geometry;
     const auto u = [](std::int64_t value) { return static_cast<unsigned>(value); };
     auto* const kernel = static_cast<CUfunction>(function);
     if (cluster.count() == 1) {
-      return check(cu_.cuLaunchKernel(kernel, u(grid.x), u(grid.y), u(grid.z), u(block.x), u(block.y),
-                                      u(block.z), u(shared_bytes), stream, parameters, nullptr), "launch");
+      return check(
+          cu_.cuLaunchKernel(kernel, u(grid.x), u(grid.y), u(grid.z), u(block.x), u(block.y),
+                             u(block.z), u(shared_bytes), stream, parameters, nullptr),
+          "launch");
     }
     CUlaunchAttribute attribute{};
     attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
     attribute.value.clusterDim = {u(cluster.x), u(cluster.y), u(cluster.z)};
-    const CUlaunchConfig config{u(grid.x), u(grid.y), u(grid.z), u(block.x), u(block.y), u(block.z),
-                                u(shared_bytes), stream, &attribute, 1};
+    const CUlaunchConfig config{u(grid.x),  u(grid.y),       u(grid.z), u(block.x), u(block.y),
+                                u(block.z), u(shared_bytes), stream,    &attribute, 1};
     check(cu_.cuLaunchKernelEx(&config, kernel, parameters, nullptr), "launch");
   }
 
   void* allocate(std::size_t bytes, int, StreamHandle stream) override {
+    const RelaxedCapture relaxed(*this);  // Otherwise another thread's capture forbids it.
     CUdeviceptr block = 0;
     check(cu_.cuMemAllocFromPoolAsync(&block, bytes, scratch_pool(), stream), "allocate scratch");
     return on_host(block);
   }
 
   void release(void* block, int, StreamHandle stream) noexcept override {
+    const RelaxedCapture relaxed(*this);
     cu_.cuMemFreeAsync(on_device(block), stream);
   }
 
@@ -176,7 +206,8 @@ class CudaDevice final : public Device {
 
   bool can_reach(const void* address) override {
     CUdeviceptr mapped = 0;
-    return cu_.cuPointerGetAttribute(&mapped, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, on_device(address)) == CUDA_SUCCESS;
+    return cu_.cuPointerGetAttribute(&mapped, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+                                     on_device(address)) == CUDA_SUCCESS;
   }
 
   std::string share(const Buffer& buffer) override {
@@ -189,7 +220,8 @@ class CudaDevice final : public Device {
     CUipcMemHandle handle{};
     text.copy(handle.reserved, sizeof(handle));
     CUdeviceptr memory = 0;
-    check(cu_.cuIpcOpenMemHandle(&memory, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS), "map shared memory");
+    check(cu_.cuIpcOpenMemHandle(&memory, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
+          "map shared memory");
     return {on_host(memory), [this](void* mapped) { cu_.cuIpcCloseMemHandle(on_device(mapped)); }};
   }
 
@@ -201,11 +233,14 @@ class CudaDevice final : public Device {
     if (bytes > 0) check(cu_.cuMemsetD8Async(on_device(to), byte, bytes, stream), "fill memory");
   }
 
-  void synchronize(StreamHandle stream) override { check(cu_.cuStreamSynchronize(stream), "finish the work"); }
+  void synchronize(StreamHandle stream) override {
+    check(cu_.cuStreamSynchronize(stream), "finish the work");
+  }
   void synchronize_all() override { check(cu_.cuCtxSynchronize(), "finish the work"); }
 
   StreamHandle trial_stream() override {
-    if (trial_stream_ == nullptr) check(cu_.cuStreamCreate(&trial_stream_, CU_STREAM_NON_BLOCKING), "make a stream");
+    if (trial_stream_ == nullptr)
+      check(cu_.cuStreamCreate(&trial_stream_, CU_STREAM_NON_BLOCKING), "make a stream");
     return trial_stream_;
   }
 
@@ -220,7 +255,6 @@ class CudaDevice final : public Device {
     if (CUmemoryPool pool = pool_.load(std::memory_order_acquire)) return pool;
     const std::scoped_lock lock(pool_mutex_);
     if (pool_ == nullptr) {
-      const RelaxedCapture relaxed(*this);
       CUmemPoolProps properties{};
       properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
       properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
@@ -228,7 +262,8 @@ class CudaDevice final : public Device {
       CUmemoryPool pool = nullptr;
       cuuint64_t kept = kept_scratch_bytes;
       check(cu_.cuMemPoolCreate(&pool, &properties), "make the scratch pool");
-      check(cu_.cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept), "size the scratch pool");
+      check(cu_.cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept),
+            "size the scratch pool");
       pool_ = pool;
     }
     return pool_;

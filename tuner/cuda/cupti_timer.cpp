@@ -29,12 +29,15 @@ void CUPTIAPI lend_buffer(std::uint8_t** buffer, std::size_t* size, std::size_t*
   *max_records = 0;
 }
 
-void CUPTIAPI read_buffer(CUcontext, std::uint32_t, std::uint8_t* buffer, std::size_t, std::size_t used) {
+void CUPTIAPI read_buffer(CUcontext, std::uint32_t, std::uint8_t* buffer, std::size_t,
+                          std::size_t used) {
   const std::scoped_lock lock(records_mutex);
-  for (CUpti_Activity* record = nullptr; cuptiActivityGetNextRecord(buffer, used, &record) == CUPTI_SUCCESS;) {
+  for (CUpti_Activity* record = nullptr;
+       cuptiActivityGetNextRecord(buffer, used, &record) == CUPTI_SUCCESS;) {
     if (record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
       const auto* kernel = reinterpret_cast<const CUpti_ActivityKernel10*>(record);
-      records.push_back({kernel->start, kernel->end, kernel->name != nullptr && std::string_view(kernel->name) == "evict_l2"});
+      records.push_back({kernel->start, kernel->end,
+                         kernel->name != nullptr && std::string_view(kernel->name) == "evict_l2"});
     } else if (record->kind == CUPTI_ACTIVITY_KIND_MEMSET) {
       const auto* memset = reinterpret_cast<const CUpti_ActivityMemset4*>(record);
       records.push_back({memset->start, memset->end, false});
@@ -49,7 +52,8 @@ class CuptiTimer final : public Timer {
 
   std::string name() const override { return "cupti"; }
 
-  std::vector<double> time(StreamHandle stream, int runs, const Step& set_up, const Step& work) override {
+  std::vector<double> time(StreamHandle stream, int runs, const Step& set_up,
+                           const Step& work) override {
     for (int run = 0; run < runs; ++run) {
       set_up(run);
       work(run);
@@ -63,14 +67,16 @@ class CuptiTimer final : public Timer {
     // Each eviction starts a run. What came before the first is not being timed.
     std::vector<double> times;
     for (const Record& record : seen) {
-      if (record.start == 0 || record.end < record.start) throw Unavailable("CUPTI gave a record with no time");
+      if (record.start == 0 || record.end < record.start)
+        throw Unavailable("CUPTI gave a record with no time");
       if (record.is_eviction) {
         times.push_back(0);
       } else if (!times.empty()) {
         times.back() += static_cast<double>(record.end - record.start) / 1e3;
       }
     }
-    if (std::ssize(times) != runs) throw Unavailable(fmt::format("CUPTI saw {} of {} runs", times.size(), runs));
+    if (std::ssize(times) != runs)
+      throw Unavailable(fmt::format("CUPTI saw {} of {} runs", times.size(), runs));
     return times;
   }
 

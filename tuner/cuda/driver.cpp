@@ -13,7 +13,8 @@ namespace {
 constexpr int least_version = 13000;
 constexpr const char* advice = "To run kernels on the CPU instead, set TILETUNE_DEVICE=emulator";
 constexpr const char* forked =
-    "CUDA cannot be used in the fork of a process that has used it; start the process with spawn or exec";
+    "CUDA cannot be used in the fork of a process that has used it; start the process with spawn "
+    "or exec";
 
 constinit std::atomic<bool> inherited = false;
 
@@ -22,7 +23,8 @@ std::string describe(const Driver& functions, CUresult result) {
   const char* text = nullptr;
   functions.cuGetErrorName(result, &name);
   functions.cuGetErrorString(result, &text);
-  if (name == nullptr || text == nullptr) return fmt::format("CUDA error {}", static_cast<int>(result));
+  if (name == nullptr || text == nullptr)
+    return fmt::format("CUDA error {}", static_cast<int>(result));
   return fmt::format("{} ({})", text, name);
 }
 
@@ -39,8 +41,10 @@ Driver load() {
   decltype(&cuDriverGetVersion) get_version = nullptr;
   find(library, "cuDriverGetVersion", get_version);
   if (int version = 0; get_version(&version) == CUDA_SUCCESS && version < least_version) {
-    fail("the NVIDIA driver supports CUDA {}.{}, and tiletune needs CUDA 13: install driver 580 or later",
-         version / 1000, version % 1000 / 10);
+    fail(
+        "the NVIDIA driver supports CUDA {}.{}, and tiletune needs CUDA 13: install driver 580 or "
+        "later",
+        version / 1000, version % 1000 / 10);
   }
 
   Driver functions{};
@@ -50,7 +54,8 @@ Driver load() {
 
   const CUresult result = functions.cuInit(0);
   if (result == CUDA_ERROR_NOT_INITIALIZED) fail("{}", forked);
-  if (result != CUDA_SUCCESS) fail("there is no usable GPU: {}. {}", describe(functions, result), advice);
+  if (result != CUDA_SUCCESS)
+    fail("there is no usable GPU: {}. {}", describe(functions, result), advice);
   pthread_atfork(nullptr, nullptr, [] { inherited = true; });
   return functions;
 }

@@ -17,7 +17,8 @@ class EventTimer final : public Timer {
  public:
   std::string name() const override { return "events"; }
 
-  std::vector<double> time(StreamHandle stream, int runs, const Step& set_up, const Step& work) override {
+  std::vector<double> time(StreamHandle stream, int runs, const Step& set_up,
+                           const Step& work) override {
     std::vector<std::pair<Event, Event>> events;
     while (std::ssize(events) < runs) events.emplace_back(make_event(), make_event());
     for (int run = 0; run < runs; ++run) {

@@ -37,12 +37,14 @@ nvrtcProgram create(const Program& program) {
     texts.insert(texts.end(), {std::string(text), fmt::format("#include <{}>\n", name.string())});
   }
   nvrtcProgram handle = nullptr;
-  check(nvrtcCreateProgram(&handle, program.text.c_str(), "program.cu", static_cast<int>(names.size()),
-                           c_strings(texts).data(), c_strings(names).data()));
+  check(nvrtcCreateProgram(&handle, program.text.c_str(), "program.cu",
+                           static_cast<int>(names.size()), c_strings(texts).data(),
+                           c_strings(names).data()));
   return handle;
 }
 
-std::string fetch(nvrtcProgram handle, decltype(&nvrtcGetCUBINSize) get_size, decltype(&nvrtcGetCUBIN) get) {
+std::string fetch(nvrtcProgram handle, decltype(&nvrtcGetCUBINSize) get_size,
+                  decltype(&nvrtcGetCUBIN) get) {
   std::size_t size = 0;
   check(get_size(handle, &size));
   std::string bytes(size, '\0');
@@ -56,7 +58,8 @@ std::vector<std::string> toolkit_include_directories() {
   // Beside the library is right for a toolkit and for NVIDIA's wheels.
   Dl_info library{};
   dladdr(reinterpret_cast<const void*>(&nvrtcVersion), &library);
-  return {std::filesystem::path(library.dli_fname).parent_path() / "../include", "/usr/local/cuda/include"};
+  return {std::filesystem::path(library.dli_fname).parent_path() / "../include",
+          "/usr/local/cuda/include"};
 }
 
 // A binary serves one kind of GPU anyway, so it may as well have that kind's own instructions.
@@ -70,7 +73,8 @@ Nvrtc::Nvrtc(int sm) : architecture_(fmt::format("sm_{}{}", sm, sm >= 90 ? "a" :
 Compilation Nvrtc::compile(const Program& program, const std::function<bool()>& cancel) const {
   nvrtcProgram handle = create(program);
   const Finally destroy([&] { nvrtcDestroyProgram(&handle); });
-  for (const std::string& entry : program.entries) check(nvrtcAddNameExpression(handle, entry.c_str()));
+  for (const std::string& entry : program.entries)
+    check(nvrtcAddNameExpression(handle, entry.c_str()));
   const auto should_cancel = [](void* payload, void*) {
     return (*static_cast<const std::function<bool()>*>(payload))() ? 1 : 0;
   };
@@ -78,14 +82,18 @@ Compilation Nvrtc::compile(const Program& program, const std::function<bool()>& 
 
   // We keep binaries ourselves, so NVRTC's cache would only add to the disk.
   std::vector<std::string> options{"--std=c++20", "--gpu-architecture=" + architecture_,
-                                   "--device-as-default-execution-space", "--no-source-include", "--no-cache"};
-  for (const std::string& directory : toolkit_include_directories()) options.push_back("-I" + directory);
+                                   "--device-as-default-execution-space", "--no-source-include",
+                                   "--no-cache"};
+  for (const std::string& directory : toolkit_include_directories())
+    options.push_back("-I" + directory);
   options.insert(options.end(), program.source.options.begin(), program.source.options.end());
-  const nvrtcResult result = nvrtcCompileProgram(handle, static_cast<int>(options.size()), c_strings(options).data());
+  const nvrtcResult result =
+      nvrtcCompileProgram(handle, static_cast<int>(options.size()), c_strings(options).data());
   if (result == NVRTC_ERROR_CANCELLED) return {Compilation::Status::cancelled};
   if (result == NVRTC_ERROR_OUT_OF_MEMORY) throw OutOfMemory("NVRTC ran out of memory");
 
-  Compilation compilation{Compilation::Status::failed, fetch(handle, nvrtcGetProgramLogSize, nvrtcGetProgramLog)};
+  Compilation compilation{Compilation::Status::failed,
+                          fetch(handle, nvrtcGetProgramLogSize, nvrtcGetProgramLog)};
   std::erase(compilation.log, '\0');
   if (result != NVRTC_SUCCESS) {
     if (compilation.log.empty()) compilation.log = nvrtcGetErrorString(result);

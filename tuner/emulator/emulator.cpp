@@ -53,7 +53,8 @@ class SharedLibrary final : public Module {
     void* const data = dlsym(handle_, symbol);
     Dl_info info{};
     void* entry = nullptr;
-    if (data == nullptr || dladdr1(data, &info, &entry, RTLD_DL_SYMENT) == 0 || entry == nullptr) return {};
+    if (data == nullptr || dladdr1(data, &info, &entry, RTLD_DL_SYMENT) == 0 || entry == nullptr)
+      return {};
     return {static_cast<std::byte*>(data), static_cast<const ElfW(Sym)*>(entry)->st_size};
   }
 
@@ -137,7 +138,9 @@ class Emulator final : public Device {
   std::unique_ptr<Timer> make_timer() override { return std::make_unique<HostTimer>(); }
 
  private:
-  std::unique_ptr<Module> load(const std::string& image) override { return std::make_unique<SharedLibrary>(image); }
+  std::unique_ptr<Module> load(const std::string& image) override {
+    return std::make_unique<SharedLibrary>(image);
+  }
 
   // As much shared memory as the smallest GPU that we support.
   Gpu gpu_{.name = "emulator", .sm_count = 1, .shared_bytes = 65536};

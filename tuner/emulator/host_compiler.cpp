@@ -29,7 +29,15 @@ std::string without_extern_shared(std::string text) {
     const std::size_t name = text.find_last_of(" *", end) + 1;
     const std::string variable = text.substr(name, end - name);
     const std::string type = text.substr(at + opening.size(), name - at - opening.size());
-    text.replace(at, end + 2 - at, fmt::format("{0}* {1} = static_cast<decltype({1})>(::tiletune::emulator::block->dynamic_shared)", type, variable));
+    // Outside a function, a pointer would be set before there is a block.
+    const bool is_global = at == 0 || text[at - 1] == '\n';
+    constexpr std::string_view memory = "::tiletune::emulator::block->dynamic_shared";
+    text.replace(
+        at, end + 2 - at,
+        is_global
+            ? fmt::format("typedef {0}* {1}_type;\n#define {1} (static_cast<{1}_type>({2}))\n",
+                          type, variable, memory)
+            : fmt::format("{0}* {1} = static_cast<decltype({1})>({2})", type, variable, memory));
   }
   return text;
 }
@@ -37,7 +45,8 @@ std::string without_extern_shared(std::string text) {
 void write_file(const fs::path& path, const std::string& text) {
   std::error_code ignored;
   fs::create_directories(path.parent_path(), ignored);
-  if (!(std::ofstream(path) << without_extern_shared(text) << std::flush)) fail("cannot write {}", path.string());
+  if (!(std::ofstream(path) << without_extern_shared(text) << std::flush))
+    fail("cannot write {}", path.string());
 }
 
 }  // namespace
@@ -51,7 +60,8 @@ HostCompiler::HostCompiler() {
     const std::string version = run({command_.front(), "--version"});
     name_ = version.substr(0, version.find('\n'));
   } catch (const Error& error) {
-    fail("the emulator needs a C++20 compiler, as c++ or in TILETUNE_EMULATOR_CXX: {}", error.what());
+    fail("the emulator needs a C++20 compiler, as c++ or in TILETUNE_EMULATOR_CXX: {}",
+         error.what());
   }
   for (std::size_t i = 1; i < command_.size(); ++i) name_ += " " + command_[i];
   utsname machine{};
@@ -71,21 +81,38 @@ Compilation HostCompiler::compile(const Program& program, const std::function<bo
   Compilation compilation;
   std::string text = "#include <tiletune/emulator/cuda.cuh>\n" + program.text;
   for (const std::string& entry : program.entries) {
-    const std::string& symbol = compilation.symbols.emplace_back(fmt::format("tiletune_entry_{}", compilation.symbols.size()));
+    const std::string& symbol = compilation.symbols.emplace_back(
+        fmt::format("tiletune_entry_{}", compilation.symbols.size()));
     text += fmt::format(
-        "extern \"C\" [[gnu::visibility(\"default\")]] void {}(tiletune::emulator::Block* block, void** parameters) {{\n"
-        "  tiletune::emulator::invoke({}, block, parameters);\n}}\n", symbol, entry);
+        "extern \"C\" [[gnu::visibility(\"default\")]] void {}(tiletune::emulator::Block* block, "
+        "void** parameters) {{\n"
+        "  tiletune::emulator::invoke({}, block, parameters);\n}}\n",
+        symbol, entry);
   }
   write_file(directory / "program.cpp", text);
   for (const auto& [name, header] : program.source.headers) write_file(directory / name, header);
 
   // Without contraction, results do not depend on whether the host has fused multiply-add.
-  std::vector<std::string> command{command_.front(), "-std=c++20", "-O1", "-w", "-shared", "-fPIC",
-                                   "-fvisibility=hidden", "-fno-strict-aliasing", "-fno-rtti", "-ffp-contract=off",
-                                   "-I" + directory.string(), directory / "program.cpp", "-o", directory / "program.so"};
-  for (const std::string& path : cuda::toolkit_include_directories()) command.push_back("-I" + path);
+  std::vector<std::string> command{command_.front(),
+                                   "-std=c++20",
+                                   "-O1",
+                                   "-w",
+                                   "-shared",
+                                   "-fPIC",
+                                   "-fvisibility=hidden",
+                                   "-fno-strict-aliasing",
+                                   "-fno-rtti",
+                                   "-ffp-contract=off",
+                                   "-I" + directory.string(),
+                                   directory / "program.cpp",
+                                   "-o",
+                                   directory / "program.so"};
+  for (const std::string& path : cuda::toolkit_include_directories())
+    command.push_back("-I" + path);
   std::ranges::copy_if(program.source.options, std::back_inserter(command),
-                       [](const std::string& option) { return option.starts_with("-D") || option.starts_with("-U"); });
+                       [](const std::string& option) {
+                         return option.starts_with("-D") || option.starts_with("-U");
+                       });
   command.insert(command.end(), command_.begin() + 1, command_.end());
 
   compilation.log = run(command);

@@ -35,7 +35,8 @@ class Stacks {
   struct Spare {
     std::vector<context::stack_context> list;
     ~Spare() {
-      for (context::stack_context& stack : list) context::protected_fixedsize_stack().deallocate(stack);
+      for (context::stack_context& stack : list)
+        context::protected_fixedsize_stack().deallocate(stack);
     }
   };
 
@@ -48,7 +49,8 @@ Index3 unflatten(std::int64_t flat, const Dim3& sizes) {
 }
 
 Index3 narrow(const Dim3& sizes) {
-  return {static_cast<unsigned>(sizes.x), static_cast<unsigned>(sizes.y), static_cast<unsigned>(sizes.z)};
+  return {static_cast<unsigned>(sizes.x), static_cast<unsigned>(sizes.y),
+          static_cast<unsigned>(sizes.z)};
 }
 
 template <class Function>
@@ -66,7 +68,8 @@ class Scheduler final : public tiletune::emulator::Block {
     block_size = narrow(geometry.block);
     grid_size = narrow(geometry.grid);
     dynamic_shared = static_shared(this, geometry.shared_bytes);
-    for (int id = 0; id < std::ssize(threads_); ++id) threads_[id].index = unflatten(id, geometry.block);
+    for (int id = 0; id < std::ssize(threads_); ++id)
+      threads_[id].index = unflatten(id, geometry.block);
   }
 
   void run_block(Index3 index) {
@@ -170,7 +173,9 @@ class Scheduler final : public tiletune::emulator::Block {
     --live_;
     warps_[warp].live &= ~(1U << id % warp_size);
     if (arrived_ > 0) release_barrier();
-    for_each_lane(warps_[warp].waiting, [&](int other) { release_exchange(warp, threads_[warp * warp_size + other].mask); });
+    for_each_lane(warps_[warp].waiting, [&](int other) {
+      release_exchange(warp, threads_[warp * warp_size + other].mask);
+    });
   }
 
   void release_barrier() {
@@ -203,7 +208,8 @@ class Scheduler final : public tiletune::emulator::Block {
   }
 
   [[noreturn]] void stop(const char* reason) const {
-    detail::fail("block ({}, {}, {}) failed: {}", block_index.x, block_index.y, block_index.z, reason);
+    detail::fail("block ({}, {}, {}) failed: {}", block_index.x, block_index.y, block_index.z,
+                 reason);
   }
 
   tiletune::emulator::Entry entry_;

@@ -15,7 +15,8 @@ constexpr std::byte guard{0x3c};
 
 }  // namespace
 
-SharedArray::SharedArray(std::size_t bytes) : bytes_(bytes), memory_(new std::byte[bytes + 2 * guard_bytes]) {
+SharedArray::SharedArray(std::size_t bytes)
+    : bytes_(bytes), memory_(new std::byte[bytes + 2 * guard_bytes]) {
   for (std::byte* const zone : {memory_.get(), data() + bytes}) {
     std::fill_n(zone, guard_bytes, guard);
     if (__asan_poison_memory_region != nullptr) __asan_poison_memory_region(zone, guard_bytes);
@@ -29,7 +30,8 @@ void SharedArray::scramble() const { std::fill_n(data(), bytes_, std::byte{0xff}
 
 bool SharedArray::guards_are_intact() const {
   if (__asan_poison_memory_region != nullptr) return true;  // It would have stopped the kernel.
-  return std::count(memory_.get(), data(), guard) + std::count(data() + bytes_, data() + bytes_ + guard_bytes, guard) ==
+  return std::count(memory_.get(), data(), guard) +
+             std::count(data() + bytes_, data() + bytes_ + guard_bytes, guard) ==
          2 * guard_bytes;
 }
 

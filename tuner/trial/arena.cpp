@@ -9,7 +9,8 @@ Arena::Arena(std::span<const Argument> arguments) {
   for (const Argument& argument : arguments) {
     const std::span<std::byte> extent = argument.tensor.extent();
     if (extent.empty()) continue;
-    tensors.push_back({extent.data(), extent.size(), argument.is_read(), argument.is_written(), argument.tensor.dtype()});
+    tensors.push_back({extent.data(), extent.size(), argument.is_read(), argument.is_written(),
+                       argument.tensor.dtype()});
   }
   std::ranges::sort(tensors, {}, &Region::origin);
   for (const Region& next : tensors) {
@@ -26,7 +27,8 @@ Arena::Arena(std::span<const Argument> arguments) {
   std::ranges::stable_partition(regions, &Region::is_written);
   for (Region& region : regions) {
     region.begin = bytes;
-    region.offset = bytes + guard_bytes + reinterpret_cast<std::uintptr_t>(region.origin) % allocation_alignment;
+    region.offset = bytes + guard_bytes +
+                    reinterpret_cast<std::uintptr_t>(region.origin) % allocation_alignment;
     region.end = bytes = round_up(region.offset + region.bytes + guard_bytes);
     if (region.is_written) written_bytes = bytes;
   }
@@ -40,20 +42,29 @@ std::vector<Argument> Arena::relocate(std::span<const Argument> arguments, std::
     const auto region = std::ranges::find_if(regions, [&](const Region& one) {
       return address >= one.origin && address < one.origin + one.bytes;
     });
-    const std::byte* const target = tensor.numel() == 0 ? nullptr : base + region->offset + (address - region->origin);
+    const std::byte* const target =
+        tensor.numel() == 0 ? nullptr : base + region->offset + (address - region->origin);
     argument.tensor = {target, tensor.dtype(), tensor.sizes(), tensor.strides()};
   }
   return moved;
 }
 
+void Arena::fill_guards(Device& device, std::byte* base, unsigned char around_written,
+                        unsigned char around_inputs, StreamHandle stream) const {
+  for (const Region& region : regions) {
+    const unsigned char guard = region.is_written ? around_written : around_inputs;
+    const std::size_t after = region.offset + region.bytes;
+    device.fill(base + region.begin, guard, region.offset - region.begin, stream);
+    device.fill(base + after, guard, region.end - after, stream);
+  }
+}
+
 Buffer Arena::take_snapshot(Device& device, StreamHandle stream) const {
   Buffer snapshot(device, bytes);
+  // NaN around an input spoils the results of a candidate that reads past it.
+  fill_guards(device, snapshot.data(), guard_byte, poison_byte(DType::float32), stream);
   for (const Region& region : regions) {
     std::byte* const data = snapshot.data() + region.offset;
-    // NaN around an input spoils the results of a candidate that reads past it.
-    const unsigned char guard = region.is_written ? guard_byte : poison_byte(DType::float32);
-    device.fill(snapshot.data() + region.begin, guard, region.offset - region.begin, stream);
-    device.fill(data + region.bytes, guard, region.end - region.offset - region.bytes, stream);
     if (region.is_read) {
       device.copy(data, region.origin, region.bytes, stream);
     } else {

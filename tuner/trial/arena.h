@@ -39,6 +39,9 @@ struct Arena {
   /// Makes the arena that every trial starts from: the caller's inputs, poison and guards.
   Buffer take_snapshot(Device& device, StreamHandle stream) const;
 
+  void fill_guards(Device& device, std::byte* base, unsigned char around_written,
+                   unsigned char around_inputs, StreamHandle stream) const;
+
   /// The written ones come first, and end at `written_bytes`.
   std::vector<Region> regions;
   std::size_t written_bytes = 0;

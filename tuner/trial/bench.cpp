@@ -16,17 +16,23 @@ constexpr double slow_seconds = 0.1;
 }  // namespace
 
 Bench::Bench(Device& device, Timer& timer, const TrialSetup& setup, const std::byte* snapshot)
-    : device_(device), timer_(timer), tools_(device, setup.tools), checker_(device, tools_, setup, snapshot) {}
+    : device_(device),
+      timer_(timer),
+      tools_(device, setup.tools),
+      checker_(device, tools_, setup, snapshot) {}
 
 Reply Bench::serve(const Request& request) {
   try {
     std::vector<Executable> plans;
     plans.reserve(request.plans.size());
-    for (const CompiledPlan& plan : request.plans) plans.emplace_back(device_, plan, checker_.arguments());
+    for (const CompiledPlan& plan : request.plans)
+      plans.emplace_back(device_, plan, checker_.arguments());
 
     if (request.kind == Request::Kind::race) return {.times = race(plans, request.rounds)};
     if (request.kind == Request::Kind::try_candidate) return {try_candidate(plans.at(0))};
     return {checker_.set_reference(plans.at(0), request.generate)};
+  } catch (const OutOfMemory& error) {
+    return {{status::no_memory, error.what()}};
   } catch (const Unavailable& obstacle) {
     return {.obstacle = obstacle.what()};
   } catch (const Error& error) {
@@ -43,7 +49,8 @@ Verdict Bench::try_candidate(const Executable& plan) {
   const Clock::time_point start = Clock::now();
   Verdict verdict = checker_.check(plan);
   if (verdict.status == status::ok) {
-    verdict.microseconds = median(race({&plan, 1}, seconds_since(start) < slow_seconds ? 3 : 1).front());
+    verdict.microseconds =
+        median(race({&plan, 1}, seconds_since(start) < slow_seconds ? 3 : 1).front());
   }
   return verdict;
 }

@@ -5,7 +5,11 @@
 namespace tiletune::detail {
 namespace {
 
-constexpr double generated_size = 0.5;
+// Guards for generated data. A large negative number around outputs shows an overrun that leaves a
+// small positive one alone, as relu does. A large one around inputs spoils a maximum, as NaN need
+// not.
+constexpr unsigned char generated_output_guard = 0xf1;
+constexpr unsigned char generated_input_guard = 0x71;
 
 struct Tolerance {
   double relative;
@@ -27,8 +31,13 @@ bool is_float_tensor(const Argument& argument) {
 
 trial::Comparison same_bytes(const std::byte* got, const std::byte* expected, std::size_t bytes) {
   const bool in_words = (reinterpret_cast<std::uintptr_t>(got) | bytes) % 8 == 0;
-  return {got, expected, static_cast<long long>(in_words ? bytes / 8 : bytes),
-          in_words ? trial::Element::bits64 : trial::Element::bits8, 0, 0, 0};
+  return {got,
+          expected,
+          static_cast<long long>(in_words ? bytes / 8 : bytes),
+          in_words ? trial::Element::bits64 : trial::Element::bits8,
+          0,
+          0,
+          0};
 }
 
 bool any(const trial::Findings& found) { return found.wrong + found.skipped + found.stray > 0; }
@@ -44,8 +53,15 @@ Checker::Checker(Device& device, Tools& tools, const TrialSetup& setup, const st
       snapshot_(snapshot),
       work_(device, arena_.bytes),
       arguments_(arena_.relocate(setup.arguments, work_.data())),
-      guard_(device, guard_bytes) {
-  device_.fill(guard_.data(), guard_byte, guard_bytes, stream_);
+      generated_arguments_(arguments_),
+      guard_(device, guard_bytes + allocation_alignment) {
+  for (const Argument& copy : arena_.relocate(setup.arguments, const_cast<std::byte*>(snapshot))) {
+    replaceable_.push_back(copy.is_read() && (is_float_tensor(copy) || mean_size(copy) == 0));
+  }
+  for (Argument& argument : generated_arguments_) {
+    if (is_floating(argument.value.dtype()) && argument.value.as<double>() == 0)
+      argument.value = 0.75;
+  }
 }
 
 Verdict Checker::set_reference(const Executable& plan, bool generate) {
@@ -53,21 +69,22 @@ Verdict Checker::set_reference(const Executable& plan, bool generate) {
   for (const Data data : {generated, real}) {
     if (data == generated && !generate) continue;
     if (Verdict verdict = run(plan, data); verdict.status != status::ok) return verdict;
-    Expectation& expected = expected_[data].emplace(Expectation{Buffer(device_, arena_.written_bytes), {}});
+    Expectation& expected =
+        expected_[data].emplace(Expectation{Buffer(device_, arena_.written_bytes), {}});
     device_.copy(expected.image.data(), work_.data(), arena_.written_bytes, stream_);
     for (const Argument& argument : arguments_) {
       expected.scales.push_back(argument.is_written() ? mean_size(argument) : 0);
     }
   }
 
-  // Sums of centred data come to almost nothing, though their rounding errors do not. What the
-  // generated inputs came to says how large the results of such inputs could have been.
+  // Sums of centred data come to almost nothing, though their rounding errors do not. Random signs
+  // undo the centring, and show how large the results of such inputs usually are.
   if (generate) {
-    rewind();
-    const double ratio = largest_input_size() / generated_size;
+    if (Verdict verdict = run(plan, real_with_random_signs); verdict.status != status::ok)
+      return verdict;
     for (std::size_t i = 0; i < arguments_.size(); ++i) {
       double& scale = expected_[real].value().scales[i];
-      scale = std::max(scale, expected_[generated].value().scales[i] * ratio);
+      if (arguments_[i].is_written()) scale = std::max(scale, mean_size(arguments_[i]));
     }
   }
   device_.synchronize(stream_);
@@ -92,10 +109,10 @@ void Checker::rewind() {
   }
 }
 
-void Checker::launch(const Executable& plan) {
+void Checker::launch(const Executable& plan, std::span<const Argument> arguments) {
   Stream stream(stream_);
   stream.allocator = this;
-  plan.launch(stream, arguments_);
+  plan.launch(stream, arguments);
 }
 
 void* Checker::allocate(std::size_t bytes, int, CUstream_st*) {
@@ -109,40 +126,53 @@ void* Checker::allocate(std::size_t bytes, int, CUstream_st*) {
 
 Verdict Checker::run(const Executable& plan, Data data) {
   device_.copy(work_.data(), snapshot_, arena_.bytes, stream_);
-  unsigned seed = 0;
-  for (const Argument& argument : arguments_) {
-    if (data == generated && argument.is_read() && is_float_tensor(argument)) {
-      tools_.generate(argument.tensor.extent(), argument.tensor.dtype(), ++seed);
-    }
-  }
+  if (data != real) generate_inputs(data);
+  const unsigned char guard = data == generated ? generated_output_guard : guard_byte;
+  device_.fill(guard_.data(), guard, guard_.size(), stream_);
+  if (data == generated)
+    arena_.fill_guards(device_, work_.data(), guard, generated_input_guard, stream_);
   if (const std::size_t bytes = plan.scratch_bytes(); bytes > 0) {
     void* const scratch = allocate(bytes, 0, stream_);
-    device_.fill(scratch_.data(), guard_byte, bytes + 2 * guard_bytes, stream_);
+    device_.fill(scratch_.data(), guard, bytes + 2 * guard_bytes, stream_);
     device_.fill(scratch, poison_byte(DType::float32), bytes, stream_);
   }
-  launch(plan);
+  launch(plan, data == generated ? generated_arguments_ : arguments_);
   return check_bounds(plan, data);
+}
+
+void Checker::generate_inputs(Data data) {
+  const auto pattern =
+      data == generated ? trial::Pattern::small_values : trial::Pattern::random_signs;
+  for (unsigned i = 0; i < arguments_.size(); ++i) {
+    const TensorView& tensor = arguments_[i].tensor;
+    if (replaceable_[i] && (data == generated || is_floating(tensor.dtype()))) {
+      tools_.generate(tensor.extent(), tensor.dtype(), pattern, i);
+    }
+  }
 }
 
 Verdict Checker::check_bounds(const Executable& plan, Data data) {
   std::vector<trial::Comparison> comparisons;
   std::vector<const char*> places;
-  const auto unchanged = [&](const char* place, std::size_t begin, std::size_t end) {
-    comparisons.push_back(same_bytes(work_.data() + begin, snapshot_ + begin, end - begin));
+  const auto expect = [&](const char* place, const std::byte* got, const std::byte* wanted,
+                          std::size_t bytes) {
+    comparisons.push_back(same_bytes(got, wanted, bytes));
     places.push_back(place);
   };
   for (const Arena::Region& region : arena_.regions) {
     if (!region.is_written) continue;
-    unchanged("before the start of an output", region.begin, region.offset);
-    unchanged("past the end of an output", region.offset + region.bytes, region.end);
+    const std::size_t after = region.offset + region.bytes;
+    expect("before the start of an output", work_.data() + region.begin, guard_.data(),
+           region.offset - region.begin);
+    expect("past the end of an output", work_.data() + after, guard_.data(), region.end - after);
   }
-  if (data == real) {
-    unchanged("to a tensor that is passed with in(), not inout()", arena_.written_bytes, arena_.bytes);
+  if (const std::size_t inputs = arena_.written_bytes; data == real) {
+    expect("to a tensor that is passed with in(), not inout()", work_.data() + inputs,
+           snapshot_ + inputs, arena_.bytes - inputs);
   }
   if (plan.scratch_bytes() > 0) {
     for (const std::size_t offset : {std::size_t{0}, guard_bytes + plan.scratch_bytes()}) {
-      comparisons.push_back(same_bytes(scratch_.data() + offset, guard_.data(), guard_bytes));
-      places.push_back("outside its scratch");
+      expect("outside its scratch", scratch_.data() + offset, guard_.data(), guard_bytes);
     }
   }
 
@@ -157,7 +187,8 @@ Verdict Checker::check_outputs(Data data) {
   std::vector<trial::Comparison> comparisons;
   for (std::size_t i = 0; i < arguments_.size(); ++i) {
     const DType dtype = arguments_[i].tensor.dtype();
-    const auto got = arguments_[i].is_written() ? arguments_[i].tensor.extent() : std::span<std::byte>{};
+    const auto got =
+        arguments_[i].is_written() ? arguments_[i].tensor.extent() : std::span<std::byte>{};
     const double relative = tolerance_.value_or(tolerance_of(dtype).relative);
     comparisons.push_back({
         .got = got.data(),
@@ -165,7 +196,8 @@ Verdict Checker::check_outputs(Data data) {
         .count = std::ssize(got) / size_of(dtype),
         .element = Tools::element_of(dtype),
         .relative = relative,
-        .absolute = relative == 0 ? 0 : relative * expected.scales[i] + tolerance_of(dtype).absolute,
+        .absolute =
+            relative == 0 ? 0 : relative * expected.scales[i] + tolerance_of(dtype).absolute,
         .poison = 0x0101010101010101ULL * poison_byte(dtype) >> (64 - 8 * size_of(dtype)),
     });
   }
@@ -175,22 +207,16 @@ Verdict Checker::check_outputs(Data data) {
   if (found == findings.end()) return {};
   const auto argument = found - findings.begin();
   const auto [count, what] = found->skipped > 0 ? std::pair(found->skipped, "are not written")
-                             : found->stray > 0 ? std::pair(found->stray, "are written that it leaves alone")
-                                                : std::pair(found->wrong, "have other values");
-  return {status::wrong, fmt::format("in argument {}, {} of {} elements {}, on {} data", argument, count,
-                                     comparisons[argument].count, what, data == real ? "the caller's" : "generated")};
+                             : found->stray > 0
+                                 ? std::pair(found->stray, "are written that it leaves alone")
+                                 : std::pair(found->wrong, "have other values");
+  return {status::wrong, fmt::format("in argument {}, {} of {} elements {}, on {} data", argument,
+                                     count, comparisons[argument].count, what,
+                                     data == real ? "the caller's" : "generated")};
 }
 
 double Checker::mean_size(const Argument& argument) {
-  return is_float_tensor(argument) ? tools_.mean_size(argument.tensor.extent(), argument.tensor.dtype()) : 0;
-}
-
-double Checker::largest_input_size() {
-  double largest = 0;
-  for (const Argument& argument : arguments_) {
-    if (argument.is_read()) largest = std::max(largest, mean_size(argument));
-  }
-  return largest;
+  return tools_.mean_size(argument.tensor.extent(), argument.tensor.dtype());
 }
 
 }  // namespace tiletune::detail

@@ -28,10 +28,10 @@ class Checker : private Allocator {
 
   /// Restores what a launch both reads and writes.
   void rewind();
-  void launch(const Executable& plan);
+  void launch(const Executable& plan) { launch(plan, arguments_); }
 
  private:
-  enum Data : std::uint8_t { generated, real };
+  enum Data : std::uint8_t { generated, real, real_with_random_signs };
 
   struct Expectation {
     /// The written part of the arena, as the reference left it.
@@ -46,8 +46,9 @@ class Checker : private Allocator {
   Verdict run(const Executable& plan, Data data);
   Verdict check_bounds(const Executable& plan, Data data);
   Verdict check_outputs(Data data);
+  void generate_inputs(Data data);
+  void launch(const Executable& plan, std::span<const Argument> arguments);
   double mean_size(const Argument& argument);
-  double largest_input_size();
 
   Device& device_;
   StreamHandle stream_;
@@ -57,6 +58,11 @@ class Checker : private Allocator {
   const std::byte* snapshot_;
   Buffer work_;
   std::vector<Argument> arguments_;
+  /// For generated data: the same, but for float numbers that are zero.
+  std::vector<Argument> generated_arguments_;
+  /// By argument: whether its contents may be replaced. Integers may be indices, so they are kept
+  /// unless they are all zero.
+  std::vector<bool> replaceable_;
   Buffer guard_;
   Buffer scratch_;
   std::array<std::optional<Expectation>, 2> expected_;

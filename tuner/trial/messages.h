@@ -16,11 +16,15 @@ inline constexpr const char* does_not_compile = "does not compile";
 inline constexpr const char* does_not_launch = "does not launch";
 inline constexpr const char* wrong = "differs from the reference";
 inline constexpr const char* out_of_bounds = "writes out of bounds";
+inline constexpr const char* no_memory = "runs out of memory";
 inline constexpr const char* faults = "faults";
 inline constexpr const char* too_slow = "outlasts its deadline";
 }  // namespace status
 
 struct Verdict {
+  /// Whether the bench is of no more use.
+  bool is_fatal() const { return status == status::faults || status == status::too_slow; }
+
   std::string status = status::ok;
   std::string detail{};
   double microseconds = 0;

@@ -18,7 +18,9 @@ Order Tools::order() {
       new Source({.source = "#include <tiletune/tuner/trial.cuh>", .macros = true});
   Order order{source, {}, true};
   for (const std::string name : {"generate", "measure", "compare", "evict_l2"}) {
-    order.plan.launches.push_back({.entry = "tiletune::trial::" + name, .block = threads, .operands = std::vector<Operand>{}});
+    order.plan.launches.push_back({.entry = "tiletune::trial::" + name,
+                                   .block = threads,
+                                   .operands = std::vector<Operand>{}});
   }
   return order;
 }
@@ -40,7 +42,8 @@ trial::Element Tools::element_of(DType dtype) {
     case DType::bfloat16: return trial::Element::bfloat16;
     case DType::float32: return trial::Element::float32;
     case DType::float64: return trial::Element::float64;
-    default: return static_cast<trial::Element>(std::countr_zero(static_cast<unsigned>(size_of(dtype))));
+    default:
+      return static_cast<trial::Element>(std::countr_zero(static_cast<unsigned>(size_of(dtype))));
   }
 }
 
@@ -49,7 +52,8 @@ void Tools::launch(Tool tool, std::size_t count, Parameters... parameters) {
   const std::int64_t blocks = std::min(ceil_div(static_cast<std::int64_t>(count), threads),
                                        blocks_per_sm * device_.gpu().sm_count);
   std::array<void*, sizeof...(Parameters)> addresses{static_cast<void*>(&parameters)...};
-  if (blocks > 0) device_.launch(functions_[tool], {blocks, threads, {}}, addresses.data(), stream_);
+  if (blocks > 0)
+    device_.launch(functions_[tool], {blocks, threads, {}}, addresses.data(), stream_);
 }
 
 template <class Result, class Work>
@@ -64,9 +68,10 @@ std::vector<Result> Tools::collect(std::size_t count, Work work) {
   return results;
 }
 
-void Tools::generate(std::span<std::byte> data, DType dtype, unsigned seed) {
+void Tools::generate(std::span<std::byte> data, DType dtype, trial::Pattern pattern,
+                     unsigned seed) {
   const std::size_t count = data.size() / size_of(dtype);
-  launch(generate_tool, count, data.data(), count, element_of(dtype), seed);
+  launch(generate_tool, count, data.data(), count, element_of(dtype), pattern, seed);
 }
 
 double Tools::mean_size(std::span<const std::byte> data, DType dtype) {

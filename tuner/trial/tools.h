@@ -20,9 +20,8 @@ class Tools {
 
   Tools(Device& device, const CompiledPlan& compiled);
 
-  /// Fills memory of a float type with numbers whose mean size is 0.5.
-  void generate(std::span<std::byte> data, DType dtype, unsigned seed);
-  /// Of the finite elements, in memory of a float type.
+  void generate(std::span<std::byte> data, DType dtype, trial::Pattern pattern, unsigned seed);
+  /// Of the finite elements. Integers count as unsigned.
   double mean_size(std::span<const std::byte> data, DType dtype);
   std::vector<trial::Findings> compare(std::span<const trial::Comparison> comparisons);
   void evict_l2();

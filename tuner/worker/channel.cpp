@@ -12,7 +12,8 @@ namespace {
 
 bool send_all(int socket, const void* data, std::size_t bytes) {
   for (std::size_t done = 0; done < bytes;) {
-    const ssize_t sent = TEMP_FAILURE_RETRY(send(socket, static_cast<const char*>(data) + done, bytes - done, MSG_NOSIGNAL));
+    const ssize_t sent = TEMP_FAILURE_RETRY(
+        send(socket, static_cast<const char*>(data) + done, bytes - done, MSG_NOSIGNAL));
     if (sent <= 0) return false;
     done += sent;
   }
@@ -21,7 +22,8 @@ bool send_all(int socket, const void* data, std::size_t bytes) {
 
 bool receive_all(int socket, void* data, std::size_t bytes) {
   for (std::size_t done = 0; done < bytes;) {
-    const ssize_t got = TEMP_FAILURE_RETRY(recv(socket, static_cast<char*>(data) + done, bytes - done, 0));
+    const ssize_t got =
+        TEMP_FAILURE_RETRY(recv(socket, static_cast<char*>(data) + done, bytes - done, 0));
     if (got <= 0) return false;
     done += got;
   }

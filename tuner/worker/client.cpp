@@ -24,7 +24,8 @@ const std::filesystem::path* const library_directory = [] {
   Dl_info library{};
   dladdr(static_cast<const void*>(&library_directory), &library);
   std::error_code ignored;
-  return new std::filesystem::path(std::filesystem::canonical(library.dli_fname, ignored).parent_path());
+  return new std::filesystem::path(
+      std::filesystem::canonical(library.dli_fname, ignored).parent_path());
 }();
 
 constexpr int close_milliseconds = 5000;
@@ -54,7 +55,8 @@ void Worker::spawn_if_absent() {
     close(ends[1]);
     if (pid_ == 0) close(ends[0]);
   });
-  pid_ = spawn({worker_path(), device_address_, std::to_string(getpid())}, {{ends[1], worker_socket}});
+  pid_ =
+      spawn({worker_path(), device_address_, std::to_string(getpid())}, {{ends[1], worker_socket}});
   socket_ = ends[0];
   log(LogLevel::info, "started a worker, process {}", pid_);
 }
@@ -77,7 +79,8 @@ Reply Worker::await_reply(double seconds) {
     if (wait_for_message(socket_, poll_interval.count())) break;
     // A fork of ours may hold the worker's end of the socket open after the worker has died.
     siginfo_t ended{};
-    if (waitid(P_PID, pid_, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid != 0) return explain_death();
+    if (waitid(P_PID, pid_, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid != 0)
+      return explain_death();
     if (late) {
       stop();
       return {{status::too_slow, fmt::format("it had not finished after {:.1f} s", seconds)}};
@@ -96,7 +99,8 @@ Reply Worker::explain_death() {
   }
   const int signal = WTERMSIG(ending);
   const std::string cause = fmt::format("the worker ended on a signal: {}", strsignal(signal));
-  if (signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP) throw Unavailable(cause);
+  if (signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP)
+    throw Unavailable(cause);
   return {{status::faults, cause}};
 }
 

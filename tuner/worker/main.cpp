@@ -30,6 +30,11 @@ void leave_with(pid_t parent) {
   }).detach();
 }
 
+Verdict verdict_on(const Error& error) {
+  const bool no_memory = dynamic_cast<const OutOfMemory*>(&error) != nullptr;
+  return {no_memory ? status::no_memory : status::does_not_launch, error.what()};
+}
+
 class Server {
  public:
   explicit Server(const std::string& address) {
@@ -40,7 +45,7 @@ class Server {
       if (!emulated) timer_ = cuda::make_cupti_timer(*device_);
       if (!timer_) timer_ = device_->make_timer();
     } catch (const Error& error) {
-      failure_ = error.what();
+      failure_ = verdict_on(error);
     }
   }
 
@@ -48,33 +53,33 @@ class Server {
     while (bench_ || wait_for_message(worker_socket, idle_milliseconds)) {
       const std::optional<std::string> message = receive_message(worker_socket);
       if (!message || !send_message(worker_socket, encode(serve(decode_request(*message))))) return;
-      if (!failure_.empty()) return;
+      if (failure_) return;
     }
   }
 
  private:
   Reply serve(const Request& request) {
-    if (request.kind != Request::Kind::open && request.kind != Request::Kind::close) return bench_->serve(request);
+    if (request.kind != Request::Kind::open && request.kind != Request::Kind::close)
+      return bench_->serve(request);
     bench_.reset();
     snapshot_.reset();
     return request.kind == Request::Kind::open ? open(request) : Reply{};
   }
 
-  /// The reply names a timer if the worker is sound, even when this problem is too large for it.
   Reply open(const Request& request) {
-    if (!failure_.empty()) return {.obstacle = failure_};
+    if (failure_) return {*failure_};
     try {
       snapshot_ = device_->map(request.snapshot);
-      bench_ = std::make_unique<Bench>(*device_, *timer_, request.setup, static_cast<const std::byte*>(snapshot_.get()));
+      bench_ = std::make_unique<Bench>(*device_, *timer_, request.setup,
+                                       static_cast<const std::byte*>(snapshot_.get()));
       return {.timer = timer_->name()};
     } catch (const Error& error) {
       snapshot_.reset();
-      const bool too_large = dynamic_cast<const OutOfMemory*>(&error) != nullptr;
-      return {.timer = too_large ? timer_->name() : "", .obstacle = error.what()};
+      return {verdict_on(error)};
     }
   }
 
-  std::string failure_;
+  std::optional<Verdict> failure_;
   std::unique_ptr<Device> device_;
   std::unique_ptr<Timer> timer_;
   std::shared_ptr<void> snapshot_;

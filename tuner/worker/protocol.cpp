@@ -14,13 +14,17 @@ using Json = nlohmann::json;
 auto fields(Dim3& v) { return std::tie(v.x, v.y, v.z); }
 auto fields(Scratch& v) { return std::tie(v.dtype, v.sizes, v.zeroed); }
 auto fields(Operand& v) { return std::tie(v.source, v.index, v.value); }
-auto fields(Launch& v) { return std::tie(v.entry, v.config, v.grid, v.block, v.cluster, v.shared_bytes, v.operands); }
+auto fields(Launch& v) {
+  return std::tie(v.entry, v.config, v.grid, v.block, v.cluster, v.shared_bytes, v.operands);
+}
 auto fields(Plan& v) { return std::tie(v.scratch, v.launches); }
 auto fields(Argument& v) { return std::tie(v.role, v.tensor, v.value, v.symbol); }
 auto fields(cache::Function& v) { return std::tie(v.id, v.symbol, v.signature, v.binary); }
 auto fields(CompiledPlan& v) { return std::tie(v.plan, v.functions); }
 auto fields(TrialSetup& v) { return std::tie(v.arguments, v.tolerance, v.tools); }
-auto fields(Request& v) { return std::tie(v.kind, v.plans, v.generate, v.rounds, v.setup, v.snapshot); }
+auto fields(Request& v) {
+  return std::tie(v.kind, v.plans, v.generate, v.rounds, v.setup, v.snapshot);
+}
 auto fields(Verdict& v) { return std::tie(v.status, v.detail, v.microseconds); }
 auto fields(Reply& v) { return std::tie(v.verdict, v.times, v.timer, v.obstacle); }
 
@@ -34,7 +38,8 @@ struct Codec {
 
   template <Record T>
   static Json put(const T& value) {
-    return std::apply([](const auto&... field) { return Json::array({put(field)...}); }, fields(const_cast<T&>(value)));
+    return std::apply([](const auto&... field) { return Json::array({put(field)...}); },
+                      fields(const_cast<T&>(value)));
   }
   template <Record T>
   static void get(const Json& json, T& value) {
@@ -54,7 +59,9 @@ struct Codec {
   }
 
   template <class T>
-  static Json put(const std::optional<T>& value) { return value ? put(*value) : Json(); }
+  static Json put(const std::optional<T>& value) {
+    return value ? put(*value) : Json();
+  }
   template <class T>
   static void get(const Json& json, std::optional<T>& value) {
     if (!json.is_null()) get(json, value.emplace());
@@ -79,7 +86,8 @@ struct Codec {
   }
 
   static Json put(const TensorView& tensor) {
-    return Json::array({reinterpret_cast<std::uintptr_t>(tensor.data()), tensor.dtype(), put(tensor.sizes()), put(tensor.strides())});
+    return Json::array({reinterpret_cast<std::uintptr_t>(tensor.data()), tensor.dtype(),
+                        put(tensor.sizes()), put(tensor.strides())});
   }
   static void get(const Json& json, TensorView& tensor) {
     Dims sizes;
@@ -87,7 +95,8 @@ struct Codec {
     get(json.at(2), sizes);
     get(json.at(3), strides);
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the other process's address, never followed
-    tensor = {reinterpret_cast<const void*>(json.at(0).get<std::uintptr_t>()), json.at(1).get<DType>(), sizes, strides};
+    tensor = {reinterpret_cast<const void*>(json.at(0).get<std::uintptr_t>()),
+              json.at(1).get<DType>(), sizes, strides};
   }
 
   static Json put(const char* const& symbol) { return symbol == nullptr ? Json() : Json(symbol); }
@@ -100,7 +109,8 @@ struct Codec {
     return Json::binary({binary->image.begin(), binary->image.end()});
   }
   static void get(const Json& json, std::shared_ptr<const cache::Binary>& binary) {
-    binary = std::make_shared<cache::Binary>(std::string(json.get_binary().begin(), json.get_binary().end()));
+    binary = std::make_shared<cache::Binary>(
+        std::string(json.get_binary().begin(), json.get_binary().end()));
   }
 };
 
