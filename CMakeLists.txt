@@ -3,6 +3,7 @@ project(tiletune VERSION 0.1.0 LANGUAGES CXX
   DESCRIPTION "CUDA kernels that tune themselves on first use")
 
 option(TILETUNE_DEVELOP "Build the tests, examples and benchmarks" OFF)
+option(TILETUNE_PYTHON "Build the Python package" OFF)
 set(TILETUNE_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 
 include(GNUInstallDirs)
@@ -24,6 +25,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 list(APPEND CMAKE_INSTALL_RPATH $ORIGIN $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+if(SKBUILD)
+  list(APPEND CMAKE_INSTALL_RPATH $ORIGIN/../nvidia/cu13/lib)  # NVIDIA's wheels
+endif()
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 add_compile_options(-Wall -Wextra -Wshadow)
@@ -86,6 +90,10 @@ install(DIRECTORY include/ TYPE INCLUDE)
 install(EXPORT tiletune-targets NAMESPACE tiletune:: DESTINATION ${package_directory})
 install(FILES cmake/tiletune-config.cmake ${PROJECT_BINARY_DIR}/tiletune-config-version.cmake
   DESTINATION ${package_directory})
+
+if(TILETUNE_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(TILETUNE_DEVELOP)
   enable_testing()

@@ -9,9 +9,6 @@
 namespace tiletune::cli {
 namespace {
 
-using Layout = InputSpec::Layout;
-using Fill = InputSpec::Fill;
-
 // Drawing every float would take longer than tuning. Their order does not affect any plan's speed,
 // as that of indices does, so a long stretch of them is repeated.
 constexpr std::size_t float_period = 1000003;

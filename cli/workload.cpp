@@ -122,8 +122,6 @@ DType parse_dtype(const Field& field) {
 }
 
 InputSpec parse_input(const Field& field) {
-  using Layout = InputSpec::Layout;
-  using Fill = InputSpec::Fill;
   field.expect_object({"shape", "dtype", "layout", "fill", "high", "count"});
   const std::vector<std::int64_t> shape = field["shape"].integers(0);
   if (shape.size() > max_rank) field["shape"].refuse("a list of at most 8 sizes");
@@ -168,6 +166,23 @@ int Options::integer(const std::string& name) const {
   if (value == nullptr || !std::in_range<int>(*value))
     throw Error(fmt::format("args needs \"{}\", an integer", name));
   return static_cast<int>(*value);
+}
+
+std::string Options::choice(const std::string& name, std::initializer_list<std::string_view> choices) const {
+  if (!values.contains(name)) return std::string(*choices.begin());
+  const auto* const value = std::get_if<std::string>(&values.at(name));
+  if (value == nullptr || std::ranges::count(choices, *value) == 0) {
+    throw Error(fmt::format("\"{}\" in args must be one of: {}", name, fmt::join(choices, ", ")));
+  }
+  return *value;
+}
+
+std::optional<Scalar> Options::number(const std::string& name) const {
+  if (!values.contains(name)) return std::nullopt;
+  return std::visit([&]<class T>(const T& value) -> Scalar {
+    if constexpr (Number<T>) return value;
+    throw Error(fmt::format("\"{}\" in args must be a number", name));
+  }, values.at(name));
 }
 
 std::vector<Case> read_workload(const std::filesystem::path& path) {

@@ -19,10 +19,10 @@ class Misuse : public Error {
   using Error::Error;
 };
 
-struct InputSpec {
   enum class Layout : std::uint8_t { contiguous, transposed, sliced, offset, expanded };
   enum class Fill : std::uint8_t { normal, uniform, randint, labels };
 
+struct InputSpec {
   Dims shape;
   DType dtype = DType::float32;
   Layout layout = Layout::contiguous;
@@ -36,6 +36,9 @@ struct Options {
   using Value = std::variant<bool, std::int64_t, double, std::string, std::vector<std::int64_t>>;
 
   int integer(const std::string& name) const;
+  /// One of `choices`, whose first is the default.
+  std::string choice(const std::string& name, std::initializer_list<std::string_view> choices) const;
+  std::optional<Scalar> number(const std::string& name) const;
 
   std::map<std::string, Value> values;
 };

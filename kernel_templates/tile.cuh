@@ -5,3 +5,4 @@
 #include "tile/math.cuh"
 #include "tile/memory.cuh"
 #include "tile/reduce.cuh"
+#include "tile/transpose.cuh"

@@ -24,9 +24,11 @@ class Checks {
   /// In type and in sizes.
   void matches_input(std::string_view name, const TensorView& tensor,
                      const TensorView& input) const;
-  /// Of contiguous tensors.
+  /// The output shares no memory with the input, or shares each element with its counterpart.
   void is_apart_or_same(const TensorView& output, std::string_view name,
                         const TensorView& input) const;
+
+  void has_distinct_elements(const TensorView& output) const;
 
   /// Returns it counted from the front. A 0-dim tensor has one dimension here, as in PyTorch.
   int dimension(int dim, const TensorView& tensor) const;

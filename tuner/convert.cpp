@@ -14,6 +14,23 @@ std::string_view name_of(DType dtype) {
   return names.at(static_cast<std::size_t>(dtype));
 }
 
+std::string_view cuda_name_of(DType dtype) {
+  static constexpr std::array types{"bool",
+                                    "unsigned char",
+                                    "signed char",
+                                    "unsigned short",
+                                    "short",
+                                    "unsigned",
+                                    "int",
+                                    "unsigned long long",
+                                    "long long",
+                                    "tiletune::float16",
+                                    "tiletune::bfloat16",
+                                    "float",
+                                    "double"};
+  return types.at(static_cast<std::size_t>(dtype));
+}
+
 namespace detail {
 namespace {
 

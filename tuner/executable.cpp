@@ -12,9 +12,9 @@ namespace tiletune::detail {
 namespace {
 
 // Every parameter is packed in 8-byte words: one for a number or a pointer, and for a View one
-// followed by its sizes and strides.
+// followed by its sizes, its strides and the reciprocals of its sizes.
 constexpr std::size_t word = 8;
-constexpr std::size_t max_packed_bytes = word * (1 + 2 * max_rank) * max_arguments;
+constexpr std::size_t max_packed_bytes = word * (1 + 3 * max_rank) * max_arguments;
 
 std::vector<Argument> operands_of(const Launch& launch, const Plan& plan,
                                   std::span<const Argument> arguments) {
@@ -75,8 +75,11 @@ Executable::Executable(Device& device, const CompiledPlan& compiled,
       step.packed.resize(offset + word);
       if (parameters[k].form == ParameterType::Form::view) {
         const TensorView& tensor = operands[k].tensor;
-        append(step.packed, tensor.rank() == 0 ? Dims{1} : tensor.sizes());
+        Dims sizes = tensor.rank() == 0 ? Dims{1} : tensor.sizes();
+        append(step.packed, sizes);
         append(step.packed, tensor.rank() == 0 ? Dims{1} : tensor.strides());
+        for (std::int64_t& size : sizes) size = static_cast<std::int64_t>(UINT64_MAX / std::max<std::int64_t>(size, 1));
+        append(step.packed, sizes);
       }
       if (operand.source == Operand::Source::literal) {
         check_range(operand.value, dtype);

@@ -9,17 +9,19 @@ Layout::Layout(const TensorView& tensor) : alignment(address_alignment(tensor.da
   constexpr std::int64_t max_32_bit_index = (std::int64_t{1} << 31) - (1 << 24);
   const int element = size_of(tensor.dtype());
   has_32_bit_index = std::ssize(tensor.extent()) / element <= max_32_bit_index;
+  has_32_bit_index &= tensor.numel() <= max_32_bit_index;
+
+  // Sizes that do not fill whole 16-byte vectors all share one binary.
+  const std::int64_t last_size = tensor.rank() == 0 ? 1 : tensor.size(-1);
+  const auto divisor = static_cast<int>(std::gcd(last_size, std::max(8, max_alignment / element)));
+  multiple = divisor * element >= max_alignment ? divisor : 1;
 
   for (int dim = tensor.rank() - 1; dim >= 0; --dim) {
     const std::int64_t size = tensor.size(dim);
     const std::int64_t stride = tensor.stride(dim);
-    has_32_bit_index &= size <= max_32_bit_index;
     if (size == 1) continue;
     if (stride == 1 && unit_dim < 0) {
       unit_dim = dim;
-      // Sizes that do not fill whole 16-byte vectors all share one binary.
-      const auto divisor = static_cast<int>(std::gcd(size, std::max(8, max_alignment / element)));
-      multiple = divisor * element >= max_alignment ? divisor : 1;
     } else if (stride == 0) {
       broadcast_dims |= 1U << dim;
     } else {

@@ -7,6 +7,7 @@
 
 namespace tiletune {
 
+/// Ordered by category, and within one by size.
 enum class DType : std::uint8_t {
   boolean,
   uint8,
@@ -25,6 +26,9 @@ enum class DType : std::uint8_t {
 
 /// PyTorch's name for the type.
 std::string_view name_of(DType dtype);
+
+/// Its name in device code, such as "long long" or "tiletune::float16".
+std::string_view cuda_name_of(DType dtype);
 
 /// Bytes per element.
 constexpr int size_of(DType dtype) {

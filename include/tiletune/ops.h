@@ -2,13 +2,11 @@
 // gives. docs/operators.md lists the forms that each takes.
 #pragma once
 
+#include "tiletune/elementwise.h"
 #include "tiletune/stream.h"
 #include "tiletune/tensor.h"
 
 namespace tiletune {
-
-void add(const TensorView& input, const TensorView& other, const TensorView& output,
-         Stream stream = {});
 
 void softmax(const TensorView& input, int dim, const TensorView& output, Stream stream = {});
 

@@ -37,9 +37,16 @@ struct Operand {
   static Operand scratch(int index) { return {Source::scratch, index}; }
   static Operand literal(Scalar value) { return {Source::literal, 0, value}; }
 
+  /// The same tensor, from the same address, with other sizes and strides.
+  Operand as_strided(const Dims& new_sizes, const Dims& new_strides) const {
+    return {source, index, value, new_sizes, new_strides};
+  }
+
   Source source = Source::argument;
   int index = 0;
   Scalar value{};
+  std::optional<Dims> sizes{};
+  Dims strides{};
 };
 
 struct Launch {

@@ -30,6 +30,11 @@ class Problem {
   int argument_count() const { return static_cast<int>(arguments_.size()); }
   const Gpu& gpu() const { return gpu_; }
 
+  bool is_tensor(int argument) const { return at(argument).is_tensor(); }
+  bool is_written(int argument) const { return at(argument).is_written(); }
+
+  const Dims& sizes(int argument) const { return tensor(argument).sizes(); }
+  const Dims& strides(int argument) const { return tensor(argument).strides(); }
   DType dtype(int argument) const { return tensor(argument).dtype(); }
   int rank(int argument) const { return tensor(argument).rank(); }
   std::int64_t numel(int argument) const { return tensor(argument).numel(); }

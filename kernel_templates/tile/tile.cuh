@@ -18,6 +18,7 @@ struct Spread {
   static constexpr int rank = Rank;
   static constexpr int rows = Rows;
   static constexpr int cols = Cols;
+  static constexpr int wanted_vec = Vec;
   static constexpr int vec = smaller(Vec, Cols & -Cols);
 
   // At least a warp lies along a row, so that its accesses coalesce. Beyond that, a row gets as
@@ -78,11 +79,13 @@ struct Fragment {
   }
 };
 
-/// A rectangle of coordinates, or one of its edges.
-template <class SpreadType, int Varying>
+/// A rectangle of coordinates, or one of its edges. A shifted one may start at any column, even a
+/// negative one, and not only at a multiple of its width.
+template <class SpreadType, int Varying, bool Shifted = false>
 struct Region {
   using Spread = SpreadType;
   static constexpr int axes = Varying;
+  static constexpr bool is_shifted = Shifted;
 
   int64 first_row;
   int64 first_col;
@@ -133,14 +136,14 @@ template <class Config, int... Extents>
 using Tile = typename detail::TileOf<Config, Extents...>::Type;
 
 /// `value` at every position of a tile.
-template <class Spread, int Varying, class T>
-__forceinline__ auto full(Region<Spread, Varying>, T value) {
+template <class Spread, int Varying, bool Shifted, class T>
+__forceinline__ auto full(Region<Spread, Varying, Shifted>, T value) {
   return Fragment<T, Spread, Varying>::generate([=](int, int) { return value; });
 }
 
 /// Each position's coordinate in the tensor along `Axis`.
-template <int Axis, class T = int64, class Spread, int Varying>
-__forceinline__ auto coordinates(Region<Spread, Varying> tile) {
+template <int Axis, class T = int64, class Spread, int Varying, bool Shifted>
+__forceinline__ auto coordinates(Region<Spread, Varying, Shifted> tile) {
   constexpr Axes axis = axis_of<Spread, Axis>;
   return Fragment<T, Spread, axis>::generate([=](int i, int j) {
     return static_cast<T>(axis == row_axis ? tile.first_row + Spread::row(i)

@@ -20,6 +20,15 @@ struct alignas(Bytes) Word {
 
 }  // namespace detail
 
+/// Whether data that is loaded will be wanted again. If not, the caches give it up first.
+enum class Reuse { likely, unlikely };
+
+/// How many bytes `address` is past a multiple of `Bytes`.
+template <int Bytes>
+__forceinline__ int misalignment(const void* address) {
+  return static_cast<int>(reinterpret_cast<uint64>(address) % Bytes);
+}
+
 /// Narrow elements stay packed in their registers until they are used.
 template <class T, int Size>
 struct Vector {
@@ -48,13 +57,14 @@ struct Vector {
   }
 
   /// `Alignment` is a number of bytes that is known to divide `address`.
-  template <int Alignment>
+  template <int Alignment, Reuse Hint = Reuse::likely>
   __forceinline__ static Vector load(const T* address) {
     using Word = detail::Word<smaller(Alignment, sizeof(Vector))>;
     Word words[sizeof(Vector) / sizeof(Word)];
 #pragma unroll
     for (unsigned k = 0; k < sizeof(Vector) / sizeof(Word); ++k) {
-      words[k] = hardware::aligned<const Word>(address)[k];
+      const Word* const word = hardware::aligned<const Word>(address) + k;
+      words[k] = Hint == Reuse::likely ? *word : hardware::load_evict_first(word);
     }
     return bit_cast<Vector>(words);
   }
@@ -87,6 +97,44 @@ struct Vector {
     }
     return result;
   }
+};
+
+/// A misaligned vector, as the aligned words around it. It reads up to a word too far on each side.
+template <class V>
+struct Straddling {
+  static constexpr int word = smaller(sizeof(V), 16);
+  static constexpr int count = (sizeof(V) + word) / 4;
+
+  Straddling() = default;
+  __forceinline__ Straddling(const V& vector) : around{}, shift(0) { memcpy(&around, &vector, sizeof(V)); }
+
+  template <Reuse Hint>
+  __forceinline__ static Straddling load(const void* address) {
+    Straddling result;
+    result.shift = misalignment<word>(address);
+    const auto* const start = reinterpret_cast<const unsigned*>(static_cast<const char*>(address) - result.shift);
+    result.around = Vector<unsigned, count>::template load<word, Hint>(start);
+    return result;
+  }
+
+  /// Registers cannot be indexed, so the shift is made one bit of its length at a time.
+  __forceinline__ operator V() const {
+    auto [parts] = around;
+#pragma unroll
+    for (int step = word / 8; step > 0; step /= 2) {
+#pragma unroll
+      for (int k = 0; k + step < count; ++k) parts[k] = (shift & 4 * step) != 0 ? parts[k + step] : parts[k];
+    }
+    unsigned own[sizeof(V) / 4];
+#pragma unroll
+    for (unsigned k = 0; k < sizeof(V) / 4; ++k) {
+      own[k] = V::per_part == 1 ? parts[k] : __funnelshift_r(parts[k], parts[k + 1], 8 * shift);
+    }
+    return bit_cast<V>(own);
+  }
+
+  Vector<unsigned, count> around;
+  int shift;
 };
 
 }  // namespace tiletune

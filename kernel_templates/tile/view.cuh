@@ -13,7 +13,7 @@ struct Layout {
   static constexpr int alignment = Alignment;
   /// The dimension whose stride is 1, or -1.
   static constexpr int unit_dim = UnitDim;
-  /// A power of two that divides that dimension's size.
+  /// A power of two that divides the last dimension's size.
   static constexpr int multiple = Multiple;
   /// A bit for each dimension whose stride is 0.
   static constexpr unsigned broadcast_dims = BroadcastDims;
@@ -23,12 +23,13 @@ struct Layout {
 
 using AnyLayout = Layout<1, -1, 1, 0, int64>;
 
-/// The tuner fills the three members in this order, whatever the layout.
+/// The tuner fills the members in this order, whatever the layout.
 template <class T, int Rank, class Known = AnyLayout>
 struct View {
   T* data;
   int64 sizes[Rank];
   int64 strides[Rank];
+  uint64 reciprocals[Rank];  ///< (2^64 - 1) / size
 
   using Element = T;
   using Index = typename Known::Index;
@@ -54,21 +55,60 @@ struct View {
     return data[offset];
   }
 
-  /// The view with its first coordinate fixed, such as one matrix of a batch.
+  __forceinline__ Index numel() const {
+    Index count = 1;
+#pragma unroll
+    for (int dim = 0; dim < Rank; ++dim) count *= size(dim);
+    return count;
+  }
+
+  /// n / size(dim), for n that is not negative. A division would take 20 instructions.
+  __forceinline__ Index quotient(Index n, int dim) const {
+    if constexpr (sizeof(Index) == 4) return static_cast<Index>(__umul64hi(static_cast<unsigned>(n) + 1, reciprocals[dim]));
+    return n / size(dim);
+  }
+
+  /// Of the `n`th combination, in row-major order, of the first `Dims` coordinates.
+  template <int Dims>
+  __forceinline__ Index offset_of(Index n) const {
+    Index offset = 0;
+#pragma unroll
+    for (int dim = Dims - 1; dim >= 0; --dim) {
+      const Index rest = dim == 0 ? 0 : quotient(n, dim);
+      offset += (n - rest * size(dim)) * stride(dim);
+      n = rest;
+    }
+    return offset;
+  }
+
+  /// The view with its first coordinate fixed.
   __forceinline__ auto operator[](int64 coordinate) const
     requires(Rank > 1)
   {
-    using Rest =
-        tiletune::Layout<is_unit(0) ? 1 : Known::alignment, larger(Known::unit_dim - 1, -1),
-                         Known::multiple, (Known::broadcast_dims >> 1), Index>;
-    View<T, Rank - 1, Rest> slice;
-    slice.data = data + static_cast<Index>(coordinate) * stride(0);
+    return slice<1>(static_cast<Index>(coordinate));
+  }
+
+  /// The `n`th matrix, counting through all the dimensions but the last two.
+  __forceinline__ auto matrix(Index n) const
+    requires(Rank > 1)
+  {
+    return slice<Rank - 2>(n);
+  }
+
+  template <int Dims>
+  __forceinline__ auto slice(Index n) const {
+    constexpr int unit_dim = Known::unit_dim - Dims;
+    using Rest = tiletune::Layout<(unit_dim < 0 && Known::unit_dim >= 0) ? 1 : Known::alignment, larger(unit_dim, -1),
+                                  Known::multiple, (Known::broadcast_dims >> Dims), Index>;
+    View<T, Rank - Dims, Rest> rest;
+    rest.data = data + offset_of<Dims>(n);
 #pragma unroll
-    for (int dim = 1; dim < Rank; ++dim) {
-      slice.sizes[dim - 1] = sizes[dim];
-      slice.strides[dim - 1] = stride(dim);
+    for (int dim = Dims; dim < Rank; ++dim) {
+      rest.sizes[dim - Dims] = sizes[dim];
+      rest.strides[dim - Dims] = stride(dim);
+      rest.reciprocals[dim - Dims] = reciprocals[dim];
     }
-    return slice;
+    return rest;
   }
 };
 

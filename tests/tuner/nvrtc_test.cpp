@@ -38,11 +38,13 @@ TEST_P(Architectures, CompileTheTemplatesWithoutSpills) {
             const Tensor x(sizes, dtype);
             add(x, x, Tensor(sizes, dtype));
             softmax(x, -1, Tensor(sizes, dtype));
+        const Tensor y(sizes, dtype);
+        assign(y, gelu(x + x.as_strided({sizes[1]}, {1}, 1)) / x.as_strided(sizes, {1, sizes[0]}));
           }
         }
       },
       compile);
-  EXPECT_EQ(compiled, 12);
+  EXPECT_EQ(compiled, 18);
 }
 
 INSTANTIATE_TEST_SUITE_P(Sm, Architectures, ::testing::Values(75, 80, 90, 100));

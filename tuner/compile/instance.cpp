@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <array>
-
 #include "cache/hash.h"
 #include "tuner/errors.h"
 #include "tuner/layout.h"
@@ -19,23 +17,10 @@ bool is_spelled_out(const Source& source, const std::string& entry) {
 }
 
 std::string view_type(const Argument& argument) {
-  static constexpr std::array types{"bool",
-                                    "unsigned char",
-                                    "signed char",
-                                    "unsigned short",
-                                    "short",
-                                    "unsigned",
-                                    "int",
-                                    "unsigned long long",
-                                    "long long",
-                                    "tiletune::float16",
-                                    "tiletune::bfloat16",
-                                    "float",
-                                    "double"};
   const Layout layout(argument.tensor);
   return fmt::format("tiletune::View<{}{}, {}, tiletune::Layout<{}, {}, {}, {}, {}>>",
                      argument.is_written() ? "" : "const ",
-                     types.at(static_cast<std::size_t>(argument.tensor.dtype())),
+                     cuda_name_of(argument.tensor.dtype()),
                      std::max(argument.tensor.rank(), 1), layout.alignment, layout.unit_dim,
                      layout.multiple, layout.broadcast_dims,
                      layout.has_32_bit_index ? "int" : "long long");
@@ -109,9 +94,11 @@ constexpr auto tiletune_entry() {{
 
 Argument resolve(const Operand& operand, const Plan& plan, std::span<const Argument> arguments) {
   if (operand.source == Operand::Source::literal) return operand.value;
-  if (operand.source == Operand::Source::argument) return arguments[operand.index];
-  const Scratch& scratch = plan.scratch[operand.index];
-  return inout({nullptr, scratch.dtype, scratch.sizes});
+  Argument argument = operand.source == Operand::Source::argument
+                          ? arguments[operand.index]
+                          : inout({nullptr, plan.scratch[operand.index].dtype, plan.scratch[operand.index].sizes});
+  if (operand.sizes) argument.tensor = argument.tensor.as_strided(*operand.sizes, operand.strides);
+  return argument;
 }
 
 Instance::Instance(const Source& code, const Compiler& compiler, const Launch& launch,

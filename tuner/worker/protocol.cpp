@@ -13,7 +13,7 @@ using Json = nlohmann::json;
 /// Each type's fields, listed once for both directions. A value travels as the array of them.
 auto fields(Dim3& v) { return std::tie(v.x, v.y, v.z); }
 auto fields(Scratch& v) { return std::tie(v.dtype, v.sizes, v.zeroed); }
-auto fields(Operand& v) { return std::tie(v.source, v.index, v.value); }
+auto fields(Operand& v) { return std::tie(v.source, v.index, v.value, v.sizes, v.strides); }
 auto fields(Launch& v) {
   return std::tie(v.entry, v.config, v.grid, v.block, v.cluster, v.shared_bytes, v.operands);
 }

@@ -1,0 +1,1 @@
+"""tiletune against PyTorch eager, torch.compile and the streaming floor."""

@@ -1,0 +1,79 @@
+import argparse
+import json
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+import tiletune
+from compare import cases, report
+from compare.measure import Measurement
+
+SUITE = [Path(__file__).parents[1] / name for name in ("workloads.json", "extra.json")]
+PEERS = ["eager", "compile", "floor", "triton"]
+
+
+def measure(chosen: list[cases.Case], peers: list[str]) -> report.Results:
+    results: report.Results = {
+        "machine": {
+            "": torch.cuda.get_device_name(),
+            "CPU cores:": len(os.sched_getaffinity(0)),
+            "tiletune": tiletune.__version__,
+            "PyTorch": torch.__version__,
+            "CUDA": torch.version.cuda,
+        }
+    }
+    measurements = [Measurement(case, peers) for case in chosen]
+    for step in (Measurement.check_and_time_the_host, Measurement.time_the_device):
+        for measurement in measurements:
+            try:
+                step(measurement)
+            except Exception as error:  # One case's failure, of any kind, must not lose the others.
+                status = "is refused" if isinstance(error, tiletune.Error) else "failed"
+                measurement.result |= {"status": status, "error": " ".join(str(error).split())}
+            if measurement.result["status"] != "missing":
+                print(f"{measurement.result['name']}: {measurement.result['status']}", file=sys.stderr)
+        if step is Measurement.check_and_time_the_host and "triton" in peers:
+            from compare import own_kernel
+
+            results["own_kernel_host_us"] = own_kernel.measure()
+    return results | {"cases": [measurement.result for measurement in measurements]}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("scripts/benchmark", description="Times tiletune against PyTorch.")
+    parser.add_argument("files", nargs="*", type=Path, default=SUITE, help="workloads; by default, the project's own")
+    parser.add_argument("--only", default="", metavar="REGEX", help="only the cases with a name that contains a match")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="by default, all")
+    parser.add_argument("--output", type=Path, default=Path("build/benchmark"), metavar="DIRECTORY", help="for performance.json, .md and .svg")
+    parser.add_argument("--results", type=Path, metavar="FILE", help="report an earlier run's JSON, and measure nothing")
+    options = parser.parse_args()
+
+    try:
+        chosen = [case for file in options.files for case in cases.read_cases(file) if re.search(options.only, case["name"])]
+        options.output.mkdir(parents=True, exist_ok=True)
+    except (OSError, ValueError, re.error) as error:
+        parser.error(f"cannot run {' '.join(map(str, options.files))}: {error}")
+    if options.results:
+        results = json.loads(options.results.read_text())
+    elif not chosen:
+        parser.error(f"no case's name matches {options.only}")
+    elif not torch.cuda.is_available():
+        parser.error("the benchmark needs a GPU, and a PyTorch that can use it")
+    else:
+        with tempfile.TemporaryDirectory() as empty:
+            os.environ |= {"TORCHINDUCTOR_CACHE_DIR": empty, "TRITON_CACHE_DIR": empty}
+            tiletune.configure(cache=Path(empty, "cache.sqlite"), shipped_caches=[], mode="tune", device="cuda")
+            results = measure(chosen, options.peers)
+
+    (options.output / "performance.json").write_text(json.dumps(results, indent=1) + "\n")
+    (options.output / "performance.md").write_text(report.markdown(results))
+    report.draw_chart(results, options.output / "performance.svg")
+    print(report.terminal(results))
+    return int(any(case["status"] == "failed" for case in results["cases"]))
+
+
+sys.exit(main())

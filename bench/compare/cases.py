@@ -1,0 +1,81 @@
+"""A workload's cases as tensors and functions."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import tiletune
+
+Case = dict[str, Any]
+Function = Callable[..., Any]
+
+SPELLINGS = {"fp16": "float16", "f16": "float16", "bf16": "bfloat16", "fp32": "float32", "f32": "float32", "fp64": "float64", "f64": "float64", "i32": "int32", "i64": "int64"}
+WITHOUT_A_NAMESAKE: dict[str, Function] = {
+    "masked_add": lambda x, y, mask: torch.where(mask, x + y, x),
+    "gated_gelu": lambda x, bias, gate: torch.nn.functional.gelu(x + bias) * gate,
+}
+gated_gelu = tiletune.fuse(lambda x, bias, gate: tiletune.gelu(x + bias) * gate)
+
+
+def read_cases(path: Path) -> list[Case]:
+    string_or_comment = r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*[\s\S]*?\*/'
+    text = re.sub(string_or_comment, lambda match: match[1] or "", path.read_text("utf-8-sig"))
+    cases: list[Case] = json.loads(text)
+    if not isinstance(cases, list) or not all(isinstance(case, dict) and {"name", "op", "inputs"} <= case.keys() for case in cases):
+        raise ValueError("it must be a list of cases, each with a name, an op and inputs")
+    return cases
+
+
+def make_input(spec: dict[str, Any], device: str) -> torch.Tensor:
+    name = spec["dtype"].lower().removeprefix("torch.")
+    dtype = getattr(torch, SPELLINGS.get(name, name))
+    shape = [int(size) for size in spec["shape"]]
+
+    def filled(sizes: list[int]) -> torch.Tensor:
+        match spec.get("fill", "normal"):
+            case "normal":
+                values = torch.randn(sizes, device=device)
+                return values > 0 if dtype == torch.bool else values.to(dtype)
+            case "uniform":
+                return (torch.rand(sizes, device=device) * 0.99).to(dtype)
+            case "randint":
+                return torch.randint(spec["high"], sizes, device=device).to(dtype)
+            case "labels":
+                labels = torch.rand(sizes, device=device).argsort(-1)
+                labels[..., spec["count"] :] = -1
+                return labels.to(dtype)
+        raise ValueError(f"there is no fill {spec['fill']!r}")
+
+    match spec.get("layout", "contiguous"):
+        case "contiguous":
+            return filled(shape)
+        case "transposed":
+            return filled(shape).mT.contiguous().mT
+        case "sliced":
+            return filled(shape).repeat_interleave(2, -1)[..., ::2]
+        case "offset":
+            return torch.empty(math.prod(shape) + 1, dtype=dtype, device=device)[1:].view(shape).copy_(filled(shape))
+        case "expanded":
+            return filled([*shape[:-1], 1]).expand(shape)
+    raise ValueError(f"there is no layout {spec['layout']!r}")
+
+
+def _bound(function: Function, arguments: dict[str, Any]) -> Function:
+    return partial(function, **arguments) if arguments else function
+
+
+def ours(case: Case) -> Function | None:
+    function = gated_gelu if case["op"] == "gated_gelu" else getattr(tiletune, case["op"], None)
+    return function and _bound(function, case.get("args", {}))
+
+
+def theirs(case: Case) -> Function:
+    op = case["op"]
+    function = WITHOUT_A_NAMESAKE.get(op) or getattr(torch, op, None) or getattr(torch.nn.functional, op)
+    return _bound(function, {name: value for name, value in case.get("args", {}).items() if name != "precision"})

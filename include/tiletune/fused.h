@@ -1,0 +1,74 @@
+// An elementwise expression, built at run time, as one tuned kernel. Every elementwise operator is
+// one of these; tiletune/elementwise.h builds them from C++ expressions.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tiletune/argument.h"
+#include "tiletune/stream.h"
+
+namespace tiletune {
+
+/// A tensor or a number. It refers to the tensor, and must not outlive it.
+class Value {
+ public:
+  Value(const TensorView& tensor) : tensor_(&tensor) {}
+  Value(Scalar number = {}) : number_(number) {}
+  template <Number T>
+  Value(T number) : number_(number) {}
+
+  /// Null for a number.
+  const TensorView* tensor() const { return tensor_; }
+  Scalar number() const { return number_; }
+
+ private:
+  const TensorView* tensor_ = nullptr;
+  Scalar number_;
+};
+
+struct Graph {
+  struct Node {
+    /// An operator's name; or "constant", which is `value`; or "cast", to the DType numbered `value`.
+    std::string op;
+    /// The inputs are numbered first, and then the nodes.
+    std::vector<int> operands{};
+    Scalar value{};
+  };
+
+  int input_count = 0;
+  std::vector<Node> nodes{};
+  std::vector<int> outputs{};
+};
+
+inline constexpr int max_fused_nodes = 2048;
+
+class Fused {
+ public:
+  /// What PyTorch would allocate for the results.
+  struct Results {
+    Dims sizes;
+    Dims strides;
+    std::span<const DType> dtypes;
+  };
+
+  /// The inputs and outputs together number at most `max_arguments`.
+  Fused(std::string name, Graph graph);
+
+  /// The inputs are broadcast to the outputs' sizes.
+  void operator()(std::span<const Value> inputs, std::span<const TensorView> outputs, Stream stream = {}) const;
+
+  Results results(std::span<const Value> inputs) const;
+
+  /// The CUDA source for inputs of these types.
+  std::string source(std::span<const Value> inputs) const;
+
+ private:
+  class State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace tiletune

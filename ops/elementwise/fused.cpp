@@ -1,0 +1,98 @@
+#include "tiletune/fused.h"
+
+#include "ops/elementwise/iteration.h"
+#include "ops/elementwise/memo.h"
+#include "ops/elementwise/plans.h"
+#include "ops/elementwise/source.h"
+#include "tiletune/elementwise.h"
+
+namespace tiletune {
+
+class Fused::State {
+ public:
+  /// What follows from the inputs' types.
+  struct Variant {
+    std::vector<ops::TypedNode> types;
+    std::vector<DType> results;
+  };
+
+  State(std::string name, Graph graph) : name_(std::move(name)), graph_(std::move(graph)) { check_graph(check(), graph_); }
+
+  ops::Checks check() const { return ops::Checks(name_); }
+
+  const Variant& variant(std::span<const Value> inputs) {
+    return variants_.get(signature(inputs, {}), [&] {
+      Variant made{infer_types(check(), graph_, std::vector<ops::ValueType>(inputs.begin(), inputs.end())), {}};
+      for (const int output : graph_.outputs) made.results.push_back(made.types[output].result.dtype);
+      return made;
+    });
+  }
+
+  std::string source(const Variant& typed, std::span<const DType> outputs) const {
+    return generate_source(graph_, typed.types, outputs);
+  }
+
+  const Kernel& kernel(std::span<const Value> inputs, std::span<const TensorView> outputs) {
+    if (outputs.size() != graph_.outputs.size()) check().fail("it has {} outputs, and is given {}", graph_.outputs.size(), outputs.size());
+    return kernels_.get(signature(inputs, outputs), [&] {
+      const Variant& typed = variant(inputs);
+      std::vector<DType> dtypes;
+      for (const TensorView& output : outputs) {
+        const DType result = typed.results[dtypes.size()];
+        if (!ops::can_cast(result, output.dtype())) {
+          check().fail("the result is {}, which cannot be written to an output of {}", name_of(result), name_of(output.dtype()));
+        }
+        dtypes.push_back(output.dtype());
+      }
+      return Kernel(ops::elementwise_spec(name_, source(typed, dtypes), std::ssize(graph_.nodes)));
+    });
+  }
+
+ private:
+  using Signature = std::array<std::uint8_t, max_arguments>;
+
+  Signature signature(std::span<const Value> inputs, std::span<const TensorView> outputs) const {
+    if (std::ssize(inputs) != graph_.input_count) check().fail("it has {} inputs, and is given {}", graph_.input_count, inputs.size());
+    Signature bytes{};
+    auto* next = bytes.data();
+    for (const Value& input : inputs) {
+      const ops::ValueType type(input);
+      *next++ = static_cast<int>(type.standing) << 4 | static_cast<int>(type.dtype);
+    }
+    for (const TensorView& output : outputs) *next++ = static_cast<std::uint8_t>(output.dtype());
+    return bytes;
+  }
+
+  std::string name_;
+  Graph graph_;
+  ops::Memo<Signature, Variant> variants_;
+  ops::Memo<Signature, Kernel> kernels_;
+};
+
+Fused::Fused(std::string name, Graph graph) : state_(std::make_shared<State>(std::move(name), std::move(graph))) {}
+
+void Fused::operator()(std::span<const Value> inputs, std::span<const TensorView> outputs, Stream stream) const {
+  const Kernel& kernel = state_->kernel(inputs, outputs);
+  const ops::Iteration iteration(state_->check(), inputs, outputs);
+  if (!iteration.arguments().empty()) kernel.call(stream, iteration.arguments());
+}
+
+Fused::Results Fused::results(std::span<const Value> inputs) const {
+  const Dims sizes = broadcast_sizes(state_->check(), inputs);
+  return {sizes, ops::result_strides(sizes, inputs), state_->variant(inputs).results};
+}
+
+std::string Fused::source(std::span<const Value> inputs) const {
+  const State::Variant& variant = state_->variant(inputs);
+  return state_->source(variant, variant.results);
+}
+
+void copy(const TensorView& input, const TensorView& output, Stream stream) {
+  static auto& casts = *new ops::Memo<DType, Fused>;
+  const Fused& cast = casts.get(output.dtype(), [&] {
+    return Fused("cast", {1, {{"cast", {0}, static_cast<int>(output.dtype())}}, {1}});
+  });
+  cast(std::array{Value(input)}, {&output, 1}, stream);
+}
+
+}  // namespace tiletune

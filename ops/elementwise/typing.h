@@ -1,0 +1,45 @@
+// The type of each value in an expression, by PyTorch's rules of promotion.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "ops/checks.h"
+#include "tiletune/fused.h"
+
+namespace tiletune::ops {
+
+struct ValueType {
+  /// A lower standing changes a result's type only if its category (bool, integer, float) is higher.
+  enum class Standing : std::uint8_t { number, zero_dim, tensor };
+
+  ValueType() = default;
+  ValueType(DType type, Standing rank) : dtype(type), standing(rank) {}
+  explicit ValueType(const Value& value);
+
+  bool operator==(const ValueType&) const = default;
+
+  DType dtype;
+  Standing standing;
+};
+
+struct TypedNode {
+  ValueType result;
+  /// What each operand is converted to.
+  std::vector<DType> operands{};
+  /// Whether a number, too, is rounded to a 16-bit float before it is used.
+  bool rounds_numbers = false;
+};
+
+/// Throws on an unknown operator, a wrong count of operands, or a reference to a later node.
+void check_graph(const Checks& check, const Graph& graph);
+
+/// The inputs and then the nodes. Throws if an operator does not take its operands' types.
+std::vector<TypedNode> infer_types(const Checks& check, const Graph& graph, std::span<const ValueType> inputs);
+
+/// Whether a result may be written to an output of another type: not to a lower category.
+bool can_cast(DType from, DType to);
+
+constexpr bool is_16_bit_float(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
+
+}  // namespace tiletune::ops

@@ -1,0 +1,27 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c
+    "from importlib.util import find_spec as f; print(*(f(m).submodule_search_locations[0] for m in ('nanobind', 'tvm_ffi')), sep=';', end='')"
+  OUTPUT_VARIABLE python_packages COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED HINTS ${python_packages})
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h
+  PATHS ${python_packages} PATH_SUFFIXES include NO_DEFAULT_PATH REQUIRED)
+
+file(GLOB native_sources CONFIGURE_DEPENDS native/*.cpp)
+set(CMAKE_UNITY_BUILD OFF)  # For nanobind's own library.
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${native_sources})
+target_include_directories(_native SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
+target_link_libraries(_native PRIVATE tiletune tiletune_internal)
+target_compile_options(nanobind-static PRIVATE -w)
+
+# The tests import the package from build/python.
+set(staged ${PROJECT_BINARY_DIR}/python/tiletune)
+set_target_properties(_native PROPERTIES UNITY_BUILD ON LIBRARY_OUTPUT_DIRECTORY ${staged})
+file(MAKE_DIRECTORY ${staged})
+file(GLOB python_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tiletune tiletune/*.py)
+foreach(name IN LISTS python_sources)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tiletune/${name} ${staged}/${name} SYMBOLIC)
+endforeach()
+
+install(TARGETS _native tiletune tiletune-worker tune-offline
+  DESTINATION tiletune COMPONENT python EXCLUDE_FROM_ALL)

@@ -1,0 +1,166 @@
+#include "tiletune/kernel.h"
+
+#include <memory>
+
+#include "python/native/bindings.h"
+#include "tuner/errors.h"
+
+namespace tiletune::python {
+namespace {
+
+using Sizes = std::vector<std::int64_t>;
+
+nb::dict as_dict(const Config& config) {
+  nb::dict dict;
+  for (const auto& [name, value] : config) dict[name.c_str()] = value;
+  return dict;
+}
+
+Config as_config(nb::handle dict) {
+  Config config;
+  for (const auto& [name, value] : nb::cast<nb::dict>(dict)) config.set(nb::cast<std::string>(name), nb::cast<std::int64_t>(value));
+  return config;
+}
+
+Dim3 as_dim3(nb::handle triple) {
+  const auto [x, y, z] = nb::cast<std::tuple<std::int64_t, std::int64_t, std::int64_t>>(triple);
+  return {x, y, z};
+}
+
+/// From the object that `Kernel._plan` returns. Scratch tensors are passed after the arguments.
+Plan as_plan(nb::handle described, const std::string& entry, std::vector<Operand> operands) {
+  Plan plan;
+  for (const auto& [dtype, sizes] : nb::cast<std::vector<std::pair<std::string, Sizes>>>(described.attr("scratch"))) {
+    operands.push_back(Operand::scratch(static_cast<int>(plan.scratch.size())));
+    plan.scratch.push_back({parse_dtype(dtype), sizes, true});
+  }
+  plan.launches.push_back({entry, as_config(described.attr("config")), as_dim3(described.attr("grid")), as_dim3(described.attr("block")),
+                           as_dim3(described.attr("cluster")), nb::cast<std::int64_t>(described.attr("shared_bytes")), std::move(operands)});
+  return plan;
+}
+
+/// A kernel of one launch, whose arguments' roles are fixed by position.
+class UserKernel {
+ public:
+  /// `roles` maps a position to "out", "inout", "keyed", or "=" and a constant's symbol.
+  UserKernel(KernelSpec spec, const std::vector<std::pair<std::string, Sizes>>& space, const std::map<int, std::string>& roles,
+             const nb::callable& valid, const nb::callable& prefer, const nb::callable& plan)
+      : name_(spec.name), roles_(roles), kernel_(with_rules(std::move(spec), space, roles, valid, prefer, plan)) {}
+
+  bool run(const nb::args& arguments) const {
+    Operands operands(name_);
+    if (!operands.add_all_plain(arguments) || !operands.is_plain(false)) return false;
+    launch(operands, std::nullopt);
+    for (const auto& [position, role] : roles_) {
+      if (role == "out" || role == "inout") Torch::get()->mark_written(arguments[position]);
+    }
+    return true;
+  }
+
+  void launch_list(const nb::list& arguments, StreamChoice stream) const {
+    Operands operands(name_);
+    for (const nb::handle argument : arguments) operands.add(argument);
+    launch(operands, stream);
+  }
+
+ private:
+  static KernelSpec with_rules(KernelSpec spec, const std::vector<std::pair<std::string, Sizes>>& space, const std::map<int, std::string>& roles,
+                               const nb::callable& valid, const nb::callable& prefer, const nb::callable& plan) {
+    spec.source += "\n// " + spec.entry;  // The key holds the source, but not an algorithm's entry.
+    Algorithm& algorithm = spec.algorithms.emplace_back();
+    for (const auto& [name, values] : space) algorithm.space.push_back({name, values});
+    algorithm.valid = [valid](const Config& config, const Problem& problem) {
+      const nb::gil_scoped_acquire gil;
+      return nb::cast<bool>(valid(as_dict(config), problem));
+    };
+    algorithm.prefer = [prefer](const Problem& problem) {
+      const nb::gil_scoped_acquire gil;
+      return as_config(prefer(problem));
+    };
+    algorithm.plan = [plan, roles, entry = std::exchange(spec.entry, {})](const Config& config, const Problem& problem) {
+      std::vector<Operand> operands;
+      for (int i = 0; i < problem.argument_count(); ++i) {
+        if (!roles.contains(i) || !roles.at(i).starts_with('=')) operands.push_back(Operand::argument(i));
+      }
+      const nb::gil_scoped_acquire gil;
+      return as_plan(plan(as_dict(config), problem), entry, std::move(operands));
+    };
+    return spec;
+  }
+
+  void launch(Operands& operands, StreamChoice choice) const {
+    union Room {  // Left unconstructed, as in Operands.
+      Room() {}   // NOLINT(modernize-use-equals-default)
+      std::array<Argument, max_arguments> arguments;
+    } room;
+    std::size_t count = 0;
+    for (const Value& value : operands.values()) {
+      std::construct_at(&room.arguments[count++], value.tensor() != nullptr ? in(*value.tensor()) : Argument(value.number()));
+    }
+    for (const auto& [position, role] : roles_) {
+      if (position < 0 || static_cast<std::size_t>(position) >= count) {
+        detail::fail("{}: argument {}, counting from 0, has a role, and the call has {} arguments", name_, position, count);
+      }
+      Argument& argument = room.arguments[position];
+      const bool is_keyed = role == "keyed";
+      if (argument.is_tensor() == is_keyed || is_floating(argument.value.dtype())) {
+        detail::fail("{}: argument {} must be {}", name_, position, is_keyed ? "an integer" : "a tensor");
+      }
+      using enum Argument::Role;
+      argument.role = is_keyed ? keyed : role == "out" ? out : role == "inout" ? inout : constant;
+      if (argument.role == constant) argument.symbol = role.c_str() + 1;
+    }
+    const Stream stream = operands.stream(choice);
+    const nb::gil_scoped_release release;
+    kernel_.call(stream, {room.arguments.data(), count});
+  }
+
+  std::string name_;
+  std::map<int, std::string> roles_;
+  Kernel kernel_;
+};
+
+}  // namespace
+
+void bind_kernel(nb::module_& module) {
+  nb::class_<Gpu>(module, "Gpu")
+      .def_ro("name", &Gpu::name)
+      .def_ro("sm", &Gpu::sm)
+      .def_ro("sm_count", &Gpu::sm_count)
+      .def_ro("shared_bytes", &Gpu::shared_bytes)
+      .def_ro("l2_bytes", &Gpu::l2_bytes)
+      .def_ro("cluster_blocks", &Gpu::cluster_blocks);
+
+  nb::class_<Problem>(module, "Problem")
+      .def_prop_ro("gpu", &Problem::gpu)
+      .def("dtype", [](const Problem& problem, int argument) { return name_of(problem.dtype(argument)); })
+      .def("rank", &Problem::rank)
+      .def("numel", &Problem::numel)
+      .def("size", &Problem::size)
+      .def("stride", &Problem::stride)
+      .def("alignment", &Problem::alignment)
+      .def("value", &Problem::value);
+
+  nb::class_<KernelSpec>(module, "KernelSpec")
+      .def(nb::init<>())
+      .def_rw("name", &KernelSpec::name)
+      .def_rw("version", &KernelSpec::version)
+      .def_rw("source", &KernelSpec::source)
+      .def_rw("headers", &KernelSpec::headers)
+      .def_rw("include_directories", &KernelSpec::include_directories)
+      .def_rw("options", &KernelSpec::options)
+      .def_rw("macros", &KernelSpec::macros)
+      .def_rw("entry", &KernelSpec::entry)
+      .def_rw("tolerance", &KernelSpec::tolerance, nb::arg().none())
+      .def_rw("generate_data", &KernelSpec::generate_data)
+      .def_rw("borrow", &KernelSpec::borrow)
+      .def_rw("ignored_sizes", &KernelSpec::ignored_sizes);
+
+  nb::class_<UserKernel>(module, "Kernel")
+      .def(nb::init<KernelSpec, const std::vector<std::pair<std::string, Sizes>>&, const std::map<int, std::string>&,
+                    const nb::callable&, const nb::callable&, const nb::callable&>())
+      .def("run", &UserKernel::run)
+      .def("launch", &UserKernel::launch_list, nb::arg(), nb::arg().none());
+}
+
+}  // namespace tiletune::python

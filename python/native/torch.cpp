@@ -1,0 +1,109 @@
+#include "python/native/torch.h"
+
+#include <string>
+
+#include "tuner/errors.h"
+
+namespace tiletune::python {
+namespace {
+
+/// Calls with no allocation, as nanobind's general call cannot promise.
+template <class... Handles>
+nb::object call(nb::handle function, Handles... arguments) {
+  const std::array<PyObject*, sizeof...(Handles)> pointers{arguments.ptr()...};
+  PyObject* const result = PyObject_Vectorcall(function.ptr(), pointers.data(), pointers.size(), nullptr);
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+bool is_true(const nb::object& flag) { return flag.ptr() == Py_True; }
+
+nb::tuple as_tuple(const Dims& dims) {
+  auto tuple = nb::steal<nb::tuple>(PyTuple_New(dims.size()));
+  for (int i = 0; i < dims.size(); ++i) PyTuple_SET_ITEM(tuple.ptr(), i, PyLong_FromLongLong(dims[i]));
+  return tuple;
+}
+
+}  // namespace
+
+Torch::Torch(const nb::module_& torch)
+    : torch_(torch),
+      tensor_type_(torch.attr("Tensor")),
+      parameter_type_(torch.attr("nn").attr("Parameter")),
+      requires_grad_(nb::steal(PyUnicode_InternFromString("requires_grad"))),
+      is_neg_(tensor_type_.attr("is_neg")),
+      grad_enabled_(torch.attr("is_grad_enabled")),
+      dispatch_modes_(torch.attr("_C").attr("_len_torch_dispatch_stack")),
+      tracing_(torch.attr("_C").attr("_is_tracing")),
+      autocasting_(torch.attr("_C").attr("_is_any_autocast_enabled")),
+      deterministic_(torch.attr("_C").attr("_get_deterministic_algorithms")),
+      forward_ad_(nb::module_::import_("torch.autograd.forward_ad")),
+      level_name_(nb::steal(PyUnicode_InternFromString("_current_level"))),
+      empty_like_(torch.attr("empty_like")),
+      empty_strided_(torch.attr("empty_strided")),
+      increment_version_(torch.attr("_C").attr("_increment_version")),
+      exchange_(static_cast<const DLPackExchangeAPI*>(
+          nb::cast<nb::capsule>(tensor_type_.attr("__dlpack_c_exchange_api__")).data())) {
+  if (exchange_->header.version.major != DLPACK_MAJOR_VERSION) {
+    detail::fail("tiletune: this PyTorch speaks DLPack {}, and tiletune needs an upgrade to use it", exchange_->header.version.major);
+  }
+}
+
+void Torch::attach(const nb::module_& torch) { instance = new Torch(torch); }
+
+bool Torch::is_tensor(nb::handle object) const {
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
+}
+
+bool Torch::is_plain(nb::handle tensor) const {
+  return (tensor.type().is(tensor_type_) || tensor.type().is(parameter_type_)) &&
+         !(is_true(nb::getattr(tensor, requires_grad_)) && is_true(call(grad_enabled_))) &&
+         !is_true(call(is_neg_, tensor));
+}
+
+bool Torch::is_plain_mode() const {
+  return PyLong_AsLong(call(dispatch_modes_).ptr()) == 0 && !is_true(call(tracing_)) &&
+         PyLong_AsLong(nb::getattr(forward_ad_, level_name_).ptr()) < 0;
+}
+
+bool Torch::is_autocasting() const { return is_true(call(autocasting_)); }
+
+bool Torch::is_deterministic() const { return is_true(call(deterministic_)); }
+
+bool Torch::describe(nb::handle tensor, DLTensor& description) const {
+  if (exchange_->dltensor_from_py_object_no_sync(tensor.ptr(), &description) == 0) return true;
+  PyErr_Clear();
+  return false;
+}
+
+CUstream_st* Torch::current_stream(DLDevice device) const {
+  void* stream = nullptr;
+  if (device.device_type == kDLCUDA && exchange_->current_work_stream(device.device_type, device.device_id, &stream) != 0) {
+    throw nb::python_error();
+  }
+  return static_cast<CUstream_st*>(stream);
+}
+
+nb::object Torch::empty_like(nb::handle tensor) const { return call(empty_like_, tensor); }
+
+nb::object Torch::empty(const Dims& sizes, const Dims& strides, DType dtype, nb::handle on_device_of) const {
+  return empty_strided_(as_tuple(sizes), as_tuple(strides), nb::arg("dtype") = torch_.attr(std::string(name_of(dtype)).c_str()),
+                        nb::arg("device") = on_device_of.attr("device"));
+}
+
+void Torch::mark_written(nb::handle tensor) const { call(increment_version_, nb::handle(nb::make_tuple(tensor))); }
+
+void* TorchAllocator::allocate(std::size_t bytes, int, CUstream_st*) {
+  auto size = static_cast<std::int64_t>(bytes);
+  DLTensor wanted{nullptr, device, 1, {kDLUInt, 8, 1}, &size, nullptr, 0};
+  std::string cause;
+  const auto note = [](void* context, const char*, const char* message) { *static_cast<std::string*>(context) = message; };
+  if (Torch::get()->exchange().managed_tensor_allocator(&wanted, &held_, &cause, note) != 0) {
+    detail::fail("cannot allocate {} bytes of scratch: {}", bytes, cause);
+  }
+  return static_cast<std::byte*>(held_->dl_tensor.data) + held_->dl_tensor.byte_offset;
+}
+
+void TorchAllocator::release(void*, int, CUstream_st*) noexcept { held_->deleter(held_); }
+
+}  // namespace tiletune::python

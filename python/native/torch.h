@@ -1,0 +1,66 @@
+// PyTorch as its Python module shows it. We do not link against it, so one build serves every version.
+#pragma once
+
+#include <dlpack/dlpack.h>
+#include <nanobind/nanobind.h>
+
+#include "tiletune/stream.h"
+#include "tiletune/tensor.h"
+
+namespace tiletune::python {
+
+namespace nb = nanobind;
+
+class Torch {
+ public:
+  /// Null if PyTorch is not installed.
+  static const Torch* get() { return instance; }
+  static void attach(const nb::module_& torch);
+
+  bool is_tensor(nb::handle object) const;
+
+  /// Whether a call may bypass PyTorch's dispatcher, as far as this tensor goes: it is no subclass,
+  /// needs no gradient and has no pending negation, none of which DLPack shows.
+  bool is_plain(nb::handle tensor) const;
+  /// The same for the thread: nothing is tracing or intercepting, or using forward-mode autograd.
+  bool is_plain_mode() const;
+  bool is_autocasting() const;
+  bool is_deterministic() const;
+
+  /// False, with no Python error set, if it has no ordinary memory.
+  bool describe(nb::handle tensor, DLTensor& description) const;
+  CUstream_st* current_stream(DLDevice device) const;
+
+  nb::object empty_like(nb::handle tensor) const;
+  nb::object empty(const Dims& sizes, const Dims& strides, DType dtype, nb::handle on_device_of) const;
+  /// Tells autograd that the tensor has been overwritten.
+  void mark_written(nb::handle tensor) const;
+
+  const DLPackExchangeAPI& exchange() const { return *exchange_; }
+
+ private:
+  explicit Torch(const nb::module_& torch);
+
+  static inline const Torch* instance = nullptr;
+
+  nb::module_ torch_;
+  nb::object tensor_type_, parameter_type_;
+  nb::object requires_grad_, is_neg_, grad_enabled_, dispatch_modes_, tracing_, autocasting_, deterministic_;
+  nb::object forward_ad_, level_name_, empty_like_, empty_strided_, increment_version_;
+  const DLPackExchangeAPI* exchange_;
+};
+
+/// Scratch for one call from PyTorch's caching allocator, which orders it on the current stream. It
+/// does not need the GIL.
+class TorchAllocator final : public Allocator {
+ public:
+  void* allocate(std::size_t bytes, int device, CUstream_st* stream) override;
+  void release(void* block, int device, CUstream_st* stream) noexcept override;
+
+  DLDevice device{};
+
+ private:
+  DLManagedTensorVersioned* held_ = nullptr;
+};
+
+}  // namespace tiletune::python

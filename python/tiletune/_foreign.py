@@ -1,0 +1,85 @@
+"""Calls on the arrays of libraries other than PyTorch: CuPy's, and NumPy's on the emulator."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from tiletune._layout import describe, dimension_order, is_array
+from tiletune._load import native
+from tiletune._program import Program
+
+
+class Library:
+    """The library that a call's arrays come from."""
+
+    def __init__(self, name: str, operands: Sequence[Any]) -> None:
+        self.arrays = [operand for operand in operands if is_array(operand)]
+        if not self.arrays:
+            kinds = ", ".join(type(operand).__name__ for operand in operands)
+            raise native.Error(f"{name}: it needs a tensor, and is given ({kinds})")
+        homes = sorted({type(array).__module__.partition(".")[0] for array in self.arrays})
+        if homes not in (["cupy"], ["numpy"]):
+            raise native.Error(f"{name}: tensors must all be PyTorch's or all CuPy's, not of {' and '.join(homes)}")
+        self._module = sys.modules[homes[0]]
+        self._on_gpu = homes == ["cupy"]
+
+    def device(self) -> AbstractContextManager[Any]:
+        return self.arrays[0].device if self._on_gpu else nullcontext()
+
+    def stream(self) -> int:
+        return int(self._module.cuda.get_current_stream().ptr) if self._on_gpu else 0
+
+    def export(self, operands: Sequence[Any]) -> list[Any]:
+        # We run on the array's own stream, so it need not wait for anything.
+        stream = -1 if self._on_gpu else None
+        return [x.__dlpack__(stream=stream, max_version=(1, 0)) if is_array(x) else x for x in operands]
+
+    def empty(self, shape: Sequence[int], dtype: Any, order: Sequence[int] | None = None) -> Any:
+        order = order or range(len(shape))
+        memory = self._module.empty([shape[dim] for dim in order], dtype)
+        return memory.transpose([order.index(dim) for dim in range(len(shape))])
+
+    def broadcast_shape(self, name: str) -> tuple[int, ...]:
+        try:
+            return tuple(sys.modules["numpy"].broadcast_shapes(*(x.shape for x in self.arrays)))
+        except ValueError as error:
+            raise native.Error(f"{name}: {error}") from None
+
+
+def check_writable(name: str, array: Any) -> None:
+    if not is_array(array) or not getattr(array.flags, "writeable", True):
+        raise native.Error(f"{name}: an output must be an array that can be written")
+
+
+def run_program(program: Program, operands: Sequence[Any], out: Any) -> list[Any]:
+    library = Library(program.name, [*operands, out])
+    with library.device():
+        if out is None:
+            shape = library.broadcast_shape(program.name)
+            order = dimension_order(shape, [(x.shape, x.strides) for x in library.arrays])
+            dtypes = program.native.result_types(describe(operands))
+            outputs = [library.empty(shape, dtype, order) for dtype in dtypes]
+        else:
+            check_writable(program.name, out)
+            outputs = [out]
+        program.native.launch(library.export(operands), library.export(outputs), library.stream())
+    return outputs
+
+
+def run_softmax(input: Any, dim: int) -> Any:
+    library = Library("softmax", [input])
+    with library.device():
+        output = library.empty(input.shape, input.dtype)
+        source, target = library.export([input, output])
+        native.launch_softmax(source, dim, target, library.stream())
+    return output
+
+
+def run_kernel(name: str, kernel: native.Kernel, operands: Sequence[Any], written: Sequence[int]) -> None:
+    library = Library(name, operands)
+    for position, operand in enumerate(operands):
+        if position in written:
+            check_writable(name, operand)
+    with library.device():
+        kernel.launch(library.export(operands), library.stream())

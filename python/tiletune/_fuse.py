@@ -1,0 +1,61 @@
+"""Expressions of the elementwise operators as single kernels."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from tiletune._dispatch import run, with_python_numbers
+from tiletune._layout import describe
+from tiletune._load import native
+from tiletune._program import trace
+
+# The backward pass must fit a kernel's 32 arguments too, and compile in seconds.
+MAX_INPUTS = 12
+MAX_OUTPUTS = 4
+MAX_OPERATIONS = 128
+
+
+class Fused:
+    """What `fuse` returns."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        name = getattr(function, "__name__", "")
+        name = name if name.isidentifier() else "fused"
+        self._signature = inspect.signature(function)
+        parameters = self._signature.parameters.values()
+        if not 0 < len(parameters) <= MAX_INPUTS or any(p.kind not in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters):
+            raise native.Error(f"{name}: a fused function has from 1 to {MAX_INPUTS} plain parameters")
+
+        def results(*inputs: Any) -> list[Any]:
+            result = function(*inputs)
+            self._gives_tuple = isinstance(result, tuple | list)
+            outputs = list(result) if self._gives_tuple else [result]
+            if not 0 < len(outputs) <= MAX_OUTPUTS:
+                raise native.Error(f"{name}: a fused function has from 1 to {MAX_OUTPUTS} results")
+            return outputs
+
+        self._program = trace(name, len(parameters), results, MAX_OPERATIONS)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != self._program.input_count:
+            args = self._bind(args, kwargs)
+        result = run(self._program, None, *args)
+        return (result,) if self._gives_tuple and not isinstance(result, tuple) else result
+
+    def source(self, *args: Any, **kwargs: Any) -> str:
+        """The CUDA source that a call with arguments of these types compiles."""
+        return self._program.native.source(describe(with_python_numbers(self._bind(args, kwargs))))
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound.args
+
+
+def fuse(function: Callable[..., Any]) -> Fused:
+    """Traces a function of tiletune's elementwise operators, once, into one tuned kernel.
+
+    Its arguments are tensors, which broadcast together, or numbers, which may change from call to
+    call at no cost. It may return several results. Autograd works through it.
+    """
+    return Fused(function)

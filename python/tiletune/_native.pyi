@@ -1,0 +1,85 @@
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+version: str
+
+class Error(RuntimeError): ...
+
+class Settings:
+    cache: Path
+    shipped_caches: list[Path]
+    misses: Path
+    mode: str
+    device: str
+    log: str
+    sync: bool
+    budget_seconds: float
+    max_candidates: int
+    worker: bool
+
+class Gpu:
+    name: str
+    sm: int
+    sm_count: int
+    shared_bytes: int
+    l2_bytes: int
+    cluster_blocks: int
+
+class Problem:
+    @property
+    def gpu(self) -> Gpu: ...
+    def dtype(self, argument: int, /) -> str: ...
+    def rank(self, argument: int, /) -> int: ...
+    def numel(self, argument: int, /) -> int: ...
+    def size(self, argument: int, dim: int, /) -> int: ...
+    def stride(self, argument: int, dim: int, /) -> int: ...
+    def alignment(self, argument: int, /) -> int: ...
+    def value(self, argument: int, /) -> int: ...
+
+class KernelSpec:
+    name: str
+    version: int
+    source: str
+    headers: dict[str, str]
+    include_directories: list[Path]
+    options: list[str]
+    macros: bool
+    entry: str
+    tolerance: float | None
+    generate_data: bool
+    borrow: bool
+    ignored_sizes: list[tuple[int, int]]
+
+class Kernel:
+    def __init__(
+        self,
+        spec: KernelSpec,
+        space: list[tuple[str, list[int]]],
+        roles: dict[int, str],
+        valid: Callable[[dict[str, int], Problem], bool],
+        prefer: Callable[[Problem], dict[str, int]],
+        plan: Callable[[dict[str, int], Problem], object],
+        /,
+    ) -> None: ...
+    def run(self, *arguments: object) -> bool: ...
+    def launch(self, arguments: list[Any], stream: int | None, /) -> None: ...
+
+class Program:
+    def __init__(
+        self, name: str, input_count: int, nodes: Sequence[tuple[str, Sequence[int], object]], outputs: Sequence[int], autocasts: bool, /
+    ) -> None: ...
+    def run(self, out: object, /, *arguments: object) -> Any: ...
+    def launch(self, inputs: list[Any], outputs: list[Any], stream: int | None, /) -> None: ...
+    def result_types(self, inputs: list[Any], /) -> list[str]: ...
+    def source(self, inputs: list[Any], /) -> str: ...
+
+def attach_torch(torch: ModuleType, /) -> None: ...
+def settings() -> Settings: ...
+def configure(settings: Settings, /) -> None: ...
+def synchronize() -> None: ...
+def prepare(calls: Callable[[], None], /) -> None: ...
+def stats() -> dict[str, int]: ...
+def run_softmax(input: object, dim: int, /) -> Any: ...
+def launch_softmax(input: object, dim: int, output: object, stream: int | None, /) -> None: ...

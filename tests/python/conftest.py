@@ -1,0 +1,32 @@
+import pytest
+from support import ON_GPU
+
+import tiletune
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache") / "cache.sqlite"
+
+
+@pytest.fixture(autouse=True)
+def default_plans(shared_cache):
+    """Most tests are of results and not of tuning, so they run default plans and share binaries."""
+    tiletune.configure(cache=shared_cache, device="cuda" if ON_GPU else "emulator", mode="default")
+
+
+@pytest.fixture
+def tuning(default_plans, tmp_path):
+    """Tunes, on an empty cache. Gives a function that returns what the counters have gained."""
+    tiletune.configure(cache=tmp_path / "cache.sqlite", mode="tune")
+    before = tiletune.stats()
+    return lambda: {name: count - before[name] for name, count in tiletune.stats().items()}
+
+
+def pytest_terminal_summary(terminalreporter):
+    totals = {}
+    for report in terminalreporter.stats.get("passed", []):
+        for what, count in report.user_properties:
+            totals[what] = totals.get(what, 0) + count
+    for what, count in sorted(totals.items()):
+        terminalreporter.write_line(f"{count:7} {what}")

@@ -1,0 +1,50 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+
+import tiletune
+
+ON_GPU = torch.cuda.is_available() and os.environ.get("TILETUNE_DEVICE") != "emulator"
+DEVICE = "cuda" if ON_GPU else "cpu"
+ROOT = Path(__file__).parents[2]
+
+needs_gpu = pytest.mark.skipif(not ON_GPU, reason="it needs a GPU")
+
+
+def randn(*shape, dtype=torch.float32, seed=0, requires_grad=False):
+    generator = torch.Generator().manual_seed(seed + sum(shape))
+    values = torch.randn(shape, generator=generator, dtype=torch.float64)
+    return values.to(DEVICE, dtype).requires_grad_(requires_grad)
+
+
+def tensor(values, dtype=torch.float32):
+    return torch.tensor(values, dtype=dtype, device=DEVICE)
+
+
+def assert_identical(got, expected):
+    """In type and in value, the sign of zero included."""
+    torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(got.signbit() & (got == 0), expected.signbit() & (expected == 0))
+
+
+def environment():
+    """For a new process that is to use the same package, device and cache."""
+    settings = tiletune.settings()
+    paths = [str(Path(tiletune.__file__).parents[1]), str(ROOT / "bench"), str(Path(__file__).parent)]
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join([*paths, os.environ.get("PYTHONPATH", "")]),
+        "TILETUNE_DEVICE": settings["device"],
+        "TILETUNE_CACHE": str(settings["cache"]),
+    }
+
+
+def run_python(code, python=sys.executable, **options):
+    options.setdefault("env", environment())
+    result = subprocess.run([python, "-c", textwrap.dedent(code)], capture_output=True, text=True, timeout=300, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout

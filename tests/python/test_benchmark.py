@@ -1,0 +1,47 @@
+import json
+import subprocess
+import sys
+
+import torch
+from support import DEVICE, ROOT, environment, needs_gpu
+
+import tiletune
+from compare import cases, floor, report
+
+
+def test_inputs_have_the_layouts_and_fills_that_a_workload_names():
+    def make(**spec):
+        return cases.make_input({"shape": [4, 6], "dtype": "float32"} | spec, DEVICE)
+
+    assert make(layout="transposed").stride() == (1, 4)
+    assert make(layout="sliced").stride() == (12, 2)
+    assert make(layout="offset").storage_offset() == 1
+    assert make(layout="expanded").stride() == (1, 0)
+    assert make(dtype="torch.half", fill="uniform").max() < 1
+    labels = make(dtype="int64", fill="labels", count=2)
+    assert (labels[:, 2:] == -1).all()
+    assert (labels[:, 0] != labels[:, 1]).all()
+
+
+def test_the_floor_writes_every_byte_that_it_is_to():
+    source = torch.ones(4096, dtype=torch.int32, device=DEVICE)
+    target = torch.zeros(1000, dtype=torch.int32, device=DEVICE)
+    floor.streaming_kernels(source, target)[-1]()
+    assert target.all()
+
+
+def test_the_performance_page_is_what_the_results_generate():
+    results = json.loads((ROOT / "docs/performance.json").read_text())
+    assert report.markdown(results) == (ROOT / "docs/performance.md").read_text()
+
+
+@needs_gpu
+def test_the_command(tmp_path):
+    command = [sys.executable, "-m", "compare", "--only", "add/1k|sort/16m", "--peers", "eager", "floor", "--output", tmp_path]
+    printed = subprocess.run(command, env=environment(), capture_output=True, text=True, check=True).stdout
+    add, sort = json.loads((tmp_path / "performance.json").read_text())["cases"]
+    assert set(add["device_us"]) == {"tiletune", "eager", "floor"}
+    assert sort["status"] == "missing"
+    assert "add/1k" in printed
+    assert tiletune.__version__ in (tmp_path / "performance.md").read_text()
+    assert (tmp_path / "performance.svg").exists()

@@ -1,0 +1,65 @@
+import time
+
+import pytest
+import torch
+from support import randn, tensor
+
+import tiletune
+
+F = torch.nn.functional
+
+
+def test_is_traced_once_and_runs_one_kernel_for_any_number(tuning):
+    traces = []
+
+    @tiletune.fuse
+    def gated(x, bias, gate, scale=1.0):
+        traces.append(None)
+        return tiletune.gelu(x + bias) * gate * scale
+
+    x, bias, gate = randn(8, 64), randn(64), randn(8, 64, seed=1)
+    torch.testing.assert_close(gated(x, bias, gate=gate), F.gelu(x + bias) * gate)
+    first = tuning()
+    for scale in (0.5, -3.0):
+        torch.testing.assert_close(gated(x, bias, gate, scale), F.gelu(x + bias) * gate * scale)
+    assert first["tuned"] == 1
+    assert tuning() == first
+    assert len(traces) == 1
+
+
+def test_several_results_share_a_subexpression():
+    both = tiletune.fuse(lambda x, y: (tiletune.exp(x + y) * 2, (tiletune.exp(x + y) > 1) & ~(y > 0)))
+    x, y = randn(5, 3), randn(3)
+    twice, mask = both(x, y)
+    torch.testing.assert_close(twice, (x + y).exp() * 2)
+    assert torch.equal(mask, ((x + y).exp() > 1) & ~(y > 0))
+    assert both.source(x, y).count("op::exp(") == 1
+
+
+def test_16_bit_floats_are_rounded_only_at_the_end():
+    x = tensor([60000, 1], torch.float16)
+    assert tiletune.fuse(lambda x: (x + x) / 4)(x).tolist() == [30000, 0.5]
+
+
+def test_fused_functions_compose():
+    square = tiletune.fuse(lambda x: x**2)
+    (result,) = tiletune.fuse(lambda x: (1 - square(x.to(torch.float64)) // 2,))(tensor([3], torch.int32))
+    assert result.dtype == torch.float64
+    assert result.item() == -3
+
+
+def test_what_cannot_be_traced_is_refused():
+    outside = randn(3)
+    with pytest.raises(tiletune.Error, match="not one of its arguments"):
+        tiletune.fuse(lambda x: x + outside)
+    with pytest.raises(tiletune.Error, match="cannot branch"):
+        tiletune.fuse(lambda x: x if x > 0 else -x)
+
+    def endless(x):
+        while True:
+            x = x + x
+
+    start = time.monotonic()
+    with pytest.raises(tiletune.Error, match="at most 128 operations"):
+        tiletune.fuse(endless)
+    assert time.monotonic() - start < 1

@@ -1,0 +1,95 @@
+"""Each operator against PyTorch, on the samples of PyTorch's own database of operators."""
+
+import os
+import random
+from collections import Counter
+
+import pytest
+import torch
+from support import DEVICE, ON_GPU
+from torch.testing._internal.common_methods_invocations import op_db
+
+import tiletune
+
+DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool]
+# Every layout and type is a compilation, so the emulator runs a seeded few of each operator's
+# samples. Set TILETUNE_ALL_SAMPLES=1 to run them all there too.
+RUN_ALL = ON_GPU or bool(os.environ.get("TILETUNE_ALL_SAMPLES"))
+SHARE = 2
+
+OURS = {name: getattr(tiletune, name) for name in tiletune.__all__} | {
+    "where": lambda input, condition, other: tiletune.where(condition, input, other),
+}
+OPERATORS = {
+    op.full_name: op
+    for op in op_db
+    if op.name.removeprefix("nn.functional.") in OURS and op.name != "to"  # to() is mostly about devices.
+}
+
+
+def exclusion(op, sample):
+    x = sample.input
+    if op.name == "softmax":
+        dtype = sample.kwargs.get("dtype", x.dtype)
+        if dtype not in (torch.float32, torch.float16, torch.bfloat16):
+            return "softmax takes only float32 and the 16-bit floats"
+        if not x.is_contiguous() or sample.args[0] not in (-1, max(x.ndim - 1, 0)):
+            return "softmax takes only the last dimension of a contiguous tensor"
+    if op.name == "where" and sample.args[0].dtype != torch.bool:
+        return "PyTorch has deprecated conditions that are not bool"
+    return None
+
+
+def widened(value):
+    narrow = isinstance(value, torch.Tensor) and value.dtype in (torch.float16, torch.bfloat16)
+    return value.float() if narrow else value
+
+
+def compare(op, sample):
+    expected = op(sample.input, *sample.args, **sample.kwargs)
+    if sample.kwargs.keys() & {"rounding_mode", "alpha"}:
+        # Here PyTorch rounds 16-bit steps along the way. We compute in float32 and round once.
+        wide = op(widened(sample.input), *map(widened, sample.args), **sample.kwargs)
+        expected = wide.to(expected.dtype)
+    got = OURS[op.name.removeprefix("nn.functional.")](sample.input, *sample.args, **sample.kwargs)
+    torch.testing.assert_close(got, expected, equal_nan=True, msg=lambda text: f"{sample.summary()}: {text}")
+
+
+def samples_of(op, dtype):
+    for sample in op.sample_inputs(DEVICE, dtype):
+        yield sample
+        yield sample.noncontiguous()
+
+
+@pytest.mark.parametrize("name", sorted(OPERATORS))
+def test_matches_pytorch(name, record_property):
+    op = OPERATORS[name]
+    chance = random.Random(name)
+    torch.manual_seed(0)
+    dtypes = [dtype for dtype in DTYPES if dtype in op.supported_dtypes(DEVICE)]
+    counts = Counter()
+    runnable = []
+    for dtype in dtypes:
+        for sample in samples_of(op, dtype):
+            if reason := exclusion(op, sample):
+                counts[f"OpInfo samples excluded: {reason}"] += 1
+            else:
+                runnable.append(sample)
+
+    chosen = runnable if RUN_ALL else chance.sample(runnable, min(SHARE, len(runnable)))
+    for sample in chosen:
+        compare(op, sample)
+    if ON_GPU and runnable:
+        tiletune.configure(mode="tune")
+        compare(op, chance.choice(runnable))
+        counts["OpInfo samples also tuned"] += 1
+    counts["OpInfo samples ran"] += len(chosen)
+    counts["OpInfo samples left for the GPU"] += len(runnable) - len(chosen)
+    for item in (+counts).items():
+        record_property(*item)
+
+
+def test_every_operator_has_samples():
+    covered = {op.name.removeprefix("nn.functional.") for op in OPERATORS.values()}
+    theirs = {name for name in tiletune.__all__ if callable(getattr(torch.nn.functional, name, getattr(torch, name, None)))}
+    assert theirs == covered
