@@ -61,12 +61,13 @@ list(FILTER library_sources EXCLUDE REGEX "/(main|cupti_timer)\\.cpp$")
 add_library(tiletune SHARED ${library_sources} embedded.cpp)
 add_library(tiletune::tiletune ALIAS tiletune)
 target_compile_features(tiletune PUBLIC cxx_std_20)
-target_compile_options(tiletune PRIVATE -fno-semantic-interposition)
+target_compile_options(tiletune PRIVATE -fno-semantic-interposition -fno-plt)
 target_include_directories(tiletune PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(tiletune PRIVATE $<BUILD_INTERFACE:tiletune_internal>
   Boost::context nlohmann_json::nlohmann_json SQLite::SQLite3 ${NVRTC_LIBRARY} ${CMAKE_DL_LIBS})
-target_link_options(tiletune PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(tiletune PRIVATE
+  LINKER:-Bsymbolic-functions LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 
 add_library(tiletune_cupti STATIC tuner/cuda/cupti_timer.cpp)
 target_include_directories(tiletune_cupti SYSTEM PRIVATE ${CUPTI_INCLUDE_DIR})

@@ -14,7 +14,8 @@ using Inputs = std::span<const TensorView>;
 /// Hands out a case's arguments, and then complains of any that nobody asked for.
 class Reader {
  public:
-  explicit Reader(const Case& workload_case) : case_(workload_case), unread_(workload_case.options) {}
+  explicit Reader(const Case& workload_case)
+      : case_(workload_case), unread_(workload_case.options) {}
 
   int integer(const std::string& name) { return mark(name).integer(name); }
   std::optional<Scalar> number(const std::string& name) { return mark(name).number(name); }
@@ -24,9 +25,12 @@ class Reader {
 
   void finish(std::size_t wanted, std::size_t numbers = 0) const {
     if (case_.inputs.size() + numbers != wanted) {
-      throw Error(fmt::format("{} takes {} operands, and the case has {}", case_.op, wanted, case_.inputs.size() + numbers));
+      throw Error(fmt::format("{} takes {} operands, and the case has {}", case_.op, wanted,
+                              case_.inputs.size() + numbers));
     }
-    if (!unread_.values.empty()) throw Error(fmt::format("{} has no argument \"{}\"", case_.op, unread_.values.begin()->first));
+    if (!unread_.values.empty())
+      throw Error(
+          fmt::format("{} has no argument \"{}\"", case_.op, unread_.values.begin()->first));
   }
 
  private:
@@ -39,7 +43,8 @@ class Reader {
   Options unread_;
 };
 
-Invocation bind_graph(const std::string& name, const Graph& graph, const std::vector<Scalar>& numbers) {
+Invocation bind_graph(const std::string& name, const Graph& graph,
+                      const std::vector<Scalar>& numbers) {
   return [fused = Fused(name, graph), numbers](Inputs tensors) {
     std::vector<Value> inputs(tensors.begin(), tensors.end());
     inputs.insert(inputs.end(), numbers.begin(), numbers.end());

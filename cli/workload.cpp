@@ -168,7 +168,8 @@ int Options::integer(const std::string& name) const {
   return static_cast<int>(*value);
 }
 
-std::string Options::choice(const std::string& name, std::initializer_list<std::string_view> choices) const {
+std::string Options::choice(const std::string& name,
+                            std::initializer_list<std::string_view> choices) const {
   if (!values.contains(name)) return std::string(*choices.begin());
   const auto* const value = std::get_if<std::string>(&values.at(name));
   if (value == nullptr || std::ranges::count(choices, *value) == 0) {
@@ -179,10 +180,12 @@ std::string Options::choice(const std::string& name, std::initializer_list<std::
 
 std::optional<Scalar> Options::number(const std::string& name) const {
   if (!values.contains(name)) return std::nullopt;
-  return std::visit([&]<class T>(const T& value) -> Scalar {
-    if constexpr (Number<T>) return value;
-    throw Error(fmt::format("\"{}\" in args must be a number", name));
-  }, values.at(name));
+  return std::visit(
+      [&]<class T>(const T& value) -> Scalar {
+        if constexpr (Number<T>) return value;
+        throw Error(fmt::format("\"{}\" in args must be a number", name));
+      },
+      values.at(name));
 }
 
 std::vector<Case> read_workload(const std::filesystem::path& path) {

@@ -19,8 +19,8 @@ class Misuse : public Error {
   using Error::Error;
 };
 
-  enum class Layout : std::uint8_t { contiguous, transposed, sliced, offset, expanded };
-  enum class Fill : std::uint8_t { normal, uniform, randint, labels };
+enum class Layout : std::uint8_t { contiguous, transposed, sliced, offset, expanded };
+enum class Fill : std::uint8_t { normal, uniform, randint, labels };
 
 struct InputSpec {
   Dims shape;
@@ -37,7 +37,8 @@ struct Options {
 
   int integer(const std::string& name) const;
   /// One of `choices`, whose first is the default.
-  std::string choice(const std::string& name, std::initializer_list<std::string_view> choices) const;
+  std::string choice(const std::string& name,
+                     std::initializer_list<std::string_view> choices) const;
   std::optional<Scalar> number(const std::string& name) const;
 
   std::map<std::string, Value> values;

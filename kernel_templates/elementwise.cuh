@@ -1,5 +1,5 @@
-// What the kernels that ops/elementwise/source.cpp generates are made of. Each finds its block's part
-// of the tensors, fetches every input, applies the expression and stores every output.
+// What the kernels that ops/elementwise/source.cpp generates are made of. Each finds its block's
+// part of the tensors, fetches every input, applies the expression and stores every output.
 #pragma once
 
 #include "elementwise/functions.cuh"
@@ -9,17 +9,18 @@ namespace tiletune::elementwise {
 
 /// A stretch of the elements, in the order of the output's memory. Each view has as few dimensions
 /// as its own strides allow, so only a broadcast or gapped one pays for finding coordinates.
-template <class Config, class Tile>
+template <class Tile>
 struct Stretch {
   Tile tile;
 
-  template <int Argument, class V>
-  __forceinline__ auto fetch(const V& view) const {
-    constexpr bool is_read_once = Config::evict_first != 0 && V::Layout::broadcast_dims == 0;
-    return tiletune::fetch<is_read_once ? Reuse::unlikely : Reuse::likely>(view, tile);
+  template <int Argument>
+  __forceinline__ auto fetch(const auto& view) const {
+    return tiletune::fetch(view, tile);
   }
 
-  __forceinline__ void store(const auto& view, const auto& values) const { tiletune::store(view, tile, values); }
+  __forceinline__ void store(const auto& view, const auto& values) const {
+    tiletune::store(view, tile, values);
+  }
 };
 
 template <class Fetched>
@@ -29,8 +30,8 @@ struct Turned {
   __forceinline__ auto values() const { return transpose(fetched.values()); }
 };
 
-/// A rectangle of the last two dimensions. An input whose memory runs the other way comes with those
-/// two swapped, is read along its own rows, and is turned over in shared memory.
+/// A rectangle of the last two dimensions. An input whose memory runs the other way comes with
+/// those two swapped, is read along its own rows, and is turned over in shared memory.
 template <class Config>
 struct Rectangle {
   Tile<Config, Config::rows, Config::cols> tile;
@@ -59,10 +60,17 @@ __forceinline__ auto part_of(const V& output) {
     const auto down = static_cast<unsigned>(ceil_div(output.size(V::rank - 2), Config::rows));
     const unsigned row = blockIdx.x / across;
     const unsigned batch = V::rank == 2 ? 0 : row / down;
-    return Rectangle<Config>{Tile<Config, Config::rows, Config::cols>::at(row - batch * down, blockIdx.x % across), static_cast<int>(batch)};
+    return Rectangle<Config>{
+        Tile<Config, Config::rows, Config::cols>::at(row - batch * down, blockIdx.x % across),
+        static_cast<int>(batch)};
   } else {
-    const auto tile = aligned_to(output, Tile<Config, Config::threads * Config::vec * Config::vectors>::at(program_id()));
-    return Stretch<Config, decltype(tile)>{tile};
+    const auto tile =
+        Tile<Config, Config::threads * Config::vec * Config::vectors>::at(program_id());
+    if constexpr (Config::unmasked != 0) {
+      return Stretch<decltype(tile.unmasked())>{tile.unmasked()};
+    } else {
+      return Stretch<decltype(aligned_to(output, tile))>{aligned_to(output, tile)};
+    }
   }
 }
 

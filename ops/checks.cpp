@@ -28,15 +28,17 @@ void Checks::matches_input(std::string_view name, const TensorView& tensor,
 
 void Checks::is_apart_or_same(const TensorView& output, std::string_view name,
                               const TensorView& input) const {
-  const bool same = output.data() == input.data() && size_of(output.dtype()) == size_of(input.dtype()) &&
-                    output.sizes() == input.sizes() &&
-                    (output.strides() == input.strides() || (output.is_contiguous() && input.is_contiguous()));
+  const bool same =
+      output.data() == input.data() && size_of(output.dtype()) == size_of(input.dtype()) &&
+      output.sizes() == input.sizes() &&
+      (output.strides() == input.strides() || (output.is_contiguous() && input.is_contiguous()));
   if (!same && overlap(output, input)) fail("output partly overlaps {}", name);
 }
 
 void Checks::has_distinct_elements(const TensorView& output) const {
   if (!output.is_contiguous() && overlaps_itself(output)) {
-    fail("output overlaps itself: it has sizes {} and strides {}", to_string(output.sizes()), to_string(output.strides()));
+    fail("output overlaps itself: it has sizes {} and strides {}", to_string(output.sizes()),
+         to_string(output.strides()));
   }
 }
 

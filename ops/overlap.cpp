@@ -11,7 +11,8 @@ class Sums {
   void add(std::int64_t step, std::int64_t most) {
     if (step == 0 || most == 0) return;
     Term* const end = terms_.data() + count_;
-    Term* const place = std::find_if(terms_.data(), end, [&](const Term& term) { return term.step <= step; });
+    Term* const place =
+        std::find_if(terms_.data(), end, [&](const Term& term) { return term.step <= step; });
     if (place != end && place->step == step) {
       place->most += most;
       return;
@@ -31,7 +32,8 @@ class Sums {
     if (target == 0 || --patience_ < 0) return true;
     if (target < 0 || divisor == 0 || target % divisor != 0) return false;
     const auto [step, most] = terms_[first];
-    for (std::int64_t times = std::min(most, target / step); times >= 0 && target - times * step <= reach_of_rest; --times) {
+    for (std::int64_t times = std::min(most, target / step);
+         times >= 0 && target - times * step <= reach_of_rest; --times) {
       if (can_reach(target - times * step, first + 1)) return true;
     }
     return false;
@@ -53,16 +55,18 @@ class Sums {
 bool overlap(const TensorView& a, const TensorView& b) {
   const std::span<std::byte> first = a.extent();
   const std::span<std::byte> second = b.extent();
-  if (first.data() >= second.data() + second.size() || second.data() >= first.data() + first.size()) return false;
+  if (first.data() >= second.data() + second.size() || second.data() >= first.data() + first.size())
+    return false;
 
-  // Walk up from a's lowest address and down from b's highest, and see whether the two can meet. The
-  // unit is the narrower element, to which both are aligned.
+  // Walk up from a's lowest address and down from b's highest, and see whether the two can meet.
+  // The unit is the narrower element, to which both are aligned.
   const int unit = std::min(size_of(a.dtype()), size_of(b.dtype()));
   Sums sums;
   for (const TensorView* tensor : {&a, &b}) {
     const int element = size_of(tensor->dtype()) / unit;
     sums.add(1, element - 1);
-    for (int dim = 0; dim < tensor->rank(); ++dim) sums.add(std::abs(tensor->stride(dim)) * element, tensor->size(dim) - 1);
+    for (int dim = 0; dim < tensor->rank(); ++dim)
+      sums.add(std::abs(tensor->stride(dim)) * element, tensor->size(dim) - 1);
   }
   return sums.can_reach((second.data() + second.size() - first.data()) / unit - 1);
 }

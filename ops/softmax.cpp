@@ -35,6 +35,7 @@ KernelSpec softmax_spec() {
   return {
       .name = "softmax",
       .source = "#include <tiletune/softmax.cuh>",
+      .options = {"--minimal"},
       .entry = "tiletune::softmax_rows",
       .space = {{"threads", {32, 64, 128, 256, 512, 1024}},
                 {"vec", {1, 2, 4, 8}},

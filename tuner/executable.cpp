@@ -11,10 +11,9 @@
 namespace tiletune::detail {
 namespace {
 
-// Every parameter is packed in 8-byte words: one for a number or a pointer, and for a View one
-// followed by its sizes, its strides and the reciprocals of its sizes.
+// A number or a pointer is packed in one word, and a View in at most three for each dimension.
 constexpr std::size_t word = 8;
-constexpr std::size_t max_packed_bytes = word * (1 + 3 * max_rank) * max_arguments;
+constexpr std::size_t max_packed_bytes = word * 3 * max_rank * max_arguments;
 
 std::vector<Argument> operands_of(const Launch& launch, const Plan& plan,
                                   std::span<const Argument> arguments) {
@@ -32,9 +31,24 @@ void check_range(Scalar value, DType dtype) {
   }
 }
 
-void append(std::vector<std::byte>& packed, const Dims& dims) {
-  const auto bytes = std::as_bytes(std::span(dims.begin(), dims.end()));
+template <class T>
+void append(std::vector<std::byte>& packed, T value) {
+  const auto bytes = std::as_bytes(std::span(&value, 1));
   packed.insert(packed.end(), bytes.begin(), bytes.end());
+}
+
+/// As `View` in kernel_templates/tile/view.cuh lays it out. Returns the offset of its address.
+std::size_t append_view(std::vector<std::byte>& packed, const TensorView& given, bool narrow) {
+  const TensorView tensor = given.rank() == 0 ? given.flattened() : given;
+  for (int dim = 1; dim < tensor.rank(); ++dim)
+    append(packed, UINT64_MAX / std::max<std::int64_t>(tensor.size(dim), 1));
+  const std::size_t address = packed.size();
+  append(packed, std::uint64_t{0});
+  for (const Dims& dims : {tensor.sizes(), tensor.strides()}) {
+    for (const std::int64_t value : dims)
+      narrow ? append(packed, static_cast<std::int32_t>(value)) : append(packed, value);
+  }
+  return address;
 }
 
 }  // namespace
@@ -70,16 +84,13 @@ Executable::Executable(Device& device, const CompiledPlan& compiled,
     for (std::size_t k = 0; k < operands.size(); ++k) {
       const Operand& operand = launch.operands.value()[k];
       const auto index = static_cast<std::size_t>(operand.index);
-      const std::size_t offset = step.offsets.emplace_back(step.packed.size());
+      std::size_t offset = step.offsets.emplace_back(step.packed.size());
       const DType dtype = parameters[k].dtype.value_or(DType::uint8);
-      step.packed.resize(offset + word);
-      if (parameters[k].form == ParameterType::Form::view) {
-        const TensorView& tensor = operands[k].tensor;
-        Dims sizes = tensor.rank() == 0 ? Dims{1} : tensor.sizes();
-        append(step.packed, sizes);
-        append(step.packed, tensor.rank() == 0 ? Dims{1} : tensor.strides());
-        for (std::int64_t& size : sizes) size = static_cast<std::int64_t>(UINT64_MAX / std::max<std::int64_t>(size, 1));
-        append(step.packed, sizes);
+      if (parameters[k].is_view()) {
+        offset = append_view(step.packed, operands[k].tensor,
+                             parameters[k].form == ParameterType::Form::narrow_view);
+      } else {
+        append(step.packed, std::uint64_t{0});
       }
       if (operand.source == Operand::Source::literal) {
         check_range(operand.value, dtype);

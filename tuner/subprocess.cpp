@@ -49,14 +49,18 @@ int wait_for(pid_t child) {
   return status;
 }
 
+std::string contents_of(int file) {
+  std::string text(std::max<off_t>(lseek(file, 0, SEEK_END), 0), '\0');
+  text.resize(std::max<ssize_t>(pread(file, text.data(), text.size(), 0), 0));
+  return text;
+}
+
 std::string run(const std::vector<std::string>& command) {
   // A file, not a pipe, whose end would wait for every fork that inherited it.
   const int output = memfd_create("tiletune-output", MFD_CLOEXEC);
   const Finally close_output([&] { close(output); });
   wait_for(spawn(command, {{output, STDOUT_FILENO}, {output, STDERR_FILENO}}));
-  std::string text(lseek(output, 0, SEEK_END), '\0');
-  text.resize(std::max<ssize_t>(pread(output, text.data(), text.size(), 0), 0));
-  return text;
+  return contents_of(output);
 }
 
 }  // namespace tiletune::detail

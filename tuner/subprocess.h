@@ -17,6 +17,8 @@ pid_t spawn(const std::vector<std::string>& command,
 /// The status as waitpid gives it, or 0 if the program around us has collected it.
 int wait_for(pid_t child);
 
+std::string contents_of(int file);
+
 /// Runs a program to its end, and returns all that it printed.
 std::string run(const std::vector<std::string>& command);
 

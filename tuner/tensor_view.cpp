@@ -68,8 +68,7 @@ int TensorView::wrap(int dim) const {
   return dim < 0 ? dim + rank() : dim;
 }
 
-std::span<std::byte> TensorView::extent() const {
-  if (numel_ == 0) return {};
+std::span<std::byte> TensorView::strided_extent() const {
   std::int64_t lowest = 0;
   std::int64_t highest = 0;
   for (int dim = 0; dim < rank(); ++dim) {

@@ -35,7 +35,9 @@ def measure(chosen: list[cases.Case], peers: list[str]) -> report.Results:
                 status = "is refused" if isinstance(error, tiletune.Error) else "failed"
                 measurement.result |= {"status": status, "error": " ".join(str(error).split())}
             if measurement.result["status"] != "missing":
-                print(f"{measurement.result['name']}: {measurement.result['status']}", file=sys.stderr)
+                print(
+                    f"{measurement.result['name']}: {measurement.result['status']}", file=sys.stderr
+                )
         if step is Measurement.check_and_time_the_host and "triton" in peers:
             from compare import own_kernel
 
@@ -44,16 +46,45 @@ def measure(chosen: list[cases.Case], peers: list[str]) -> report.Results:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser("scripts/benchmark", description="Times tiletune against PyTorch.")
-    parser.add_argument("files", nargs="*", type=Path, default=SUITE, help="workloads; by default, the project's own")
-    parser.add_argument("--only", default="", metavar="REGEX", help="only the cases with a name that contains a match")
+    parser = argparse.ArgumentParser(
+        "scripts/benchmark", description="Times tiletune against PyTorch."
+    )
+    parser.add_argument(
+        "files",
+        nargs="*",
+        type=Path,
+        default=SUITE,
+        help="workloads; by default, the project's own",
+    )
+    parser.add_argument(
+        "--only",
+        default="",
+        metavar="REGEX",
+        help="only the cases with a name that contains a match",
+    )
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="by default, all")
-    parser.add_argument("--output", type=Path, default=Path("build/benchmark"), metavar="DIRECTORY", help="for performance.json, .md and .svg")
-    parser.add_argument("--results", type=Path, metavar="FILE", help="report an earlier run's JSON, and measure nothing")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=Path("build/benchmark"),
+        metavar="DIRECTORY",
+        help="for performance.json, .md and .svg",
+    )
+    parser.add_argument(
+        "--results",
+        type=Path,
+        metavar="FILE",
+        help="report an earlier run's JSON, and measure nothing",
+    )
     options = parser.parse_args()
 
     try:
-        chosen = [case for file in options.files for case in cases.read_cases(file) if re.search(options.only, case["name"])]
+        chosen = [
+            case
+            for file in options.files
+            for case in cases.read_cases(file)
+            if re.search(options.only, case["name"])
+        ]
         options.output.mkdir(parents=True, exist_ok=True)
     except (OSError, ValueError, re.error) as error:
         parser.error(f"cannot run {' '.join(map(str, options.files))}: {error}")
@@ -66,7 +97,9 @@ def main() -> int:
     else:
         with tempfile.TemporaryDirectory() as empty:
             os.environ |= {"TORCHINDUCTOR_CACHE_DIR": empty, "TRITON_CACHE_DIR": empty}
-            tiletune.configure(cache=Path(empty, "cache.sqlite"), shipped_caches=[], mode="tune", device="cuda")
+            tiletune.configure(
+                cache=Path(empty, "cache.sqlite"), shipped_caches=[], mode="tune", device="cuda"
+            )
             results = measure(chosen, options.peers)
 
     (options.output / "performance.json").write_text(json.dumps(results, indent=1) + "\n")

@@ -15,7 +15,17 @@ import tiletune
 Case = dict[str, Any]
 Function = Callable[..., Any]
 
-SPELLINGS = {"fp16": "float16", "f16": "float16", "bf16": "bfloat16", "fp32": "float32", "f32": "float32", "fp64": "float64", "f64": "float64", "i32": "int32", "i64": "int64"}
+SPELLINGS = {
+    "fp16": "float16",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "fp32": "float32",
+    "f32": "float32",
+    "fp64": "float64",
+    "f64": "float64",
+    "i32": "int32",
+    "i64": "int64",
+}
 WITHOUT_A_NAMESAKE: dict[str, Function] = {
     "masked_add": lambda x, y, mask: torch.where(mask, x + y, x),
     "gated_gelu": lambda x, bias, gate: torch.nn.functional.gelu(x + bias) * gate,
@@ -27,7 +37,9 @@ def read_cases(path: Path) -> list[Case]:
     string_or_comment = r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*[\s\S]*?\*/'
     text = re.sub(string_or_comment, lambda match: match[1] or "", path.read_text("utf-8-sig"))
     cases: list[Case] = json.loads(text)
-    if not isinstance(cases, list) or not all(isinstance(case, dict) and {"name", "op", "inputs"} <= case.keys() for case in cases):
+    if not isinstance(cases, list) or not all(
+        isinstance(case, dict) and {"name", "op", "inputs"} <= case.keys() for case in cases
+    ):
         raise ValueError("it must be a list of cases, each with a name, an op and inputs")
     return cases
 
@@ -60,7 +72,11 @@ def make_input(spec: dict[str, Any], device: str) -> torch.Tensor:
         case "sliced":
             return filled(shape).repeat_interleave(2, -1)[..., ::2]
         case "offset":
-            return torch.empty(math.prod(shape) + 1, dtype=dtype, device=device)[1:].view(shape).copy_(filled(shape))
+            return (
+                torch.empty(math.prod(shape) + 1, dtype=dtype, device=device)[1:]
+                .view(shape)
+                .copy_(filled(shape))
+            )
         case "expanded":
             return filled([*shape[:-1], 1]).expand(shape)
     raise ValueError(f"there is no layout {spec['layout']!r}")
@@ -77,5 +93,10 @@ def ours(case: Case) -> Function | None:
 
 def theirs(case: Case) -> Function:
     op = case["op"]
-    function = WITHOUT_A_NAMESAKE.get(op) or getattr(torch, op, None) or getattr(torch.nn.functional, op)
-    return _bound(function, {name: value for name, value in case.get("args", {}).items() if name != "precision"})
+    function = (
+        WITHOUT_A_NAMESAKE.get(op) or getattr(torch, op, None) or getattr(torch.nn.functional, op)
+    )
+    return _bound(
+        function,
+        {name: value for name, value in case.get("args", {}).items() if name != "precision"},
+    )

@@ -16,7 +16,9 @@ extern "C" __global__ void NAME(const uint4* __restrict__ source, long long read
   const long long lanes = (long long)gridDim.x * blockDim.x;
   const long long lane = (long long)blockIdx.x * blockDim.x + threadIdx.x;
   uint4 loaded[READS], all{};
-  for (int k = 0; k < READS; ++k) loaded[k] = lane + k * lanes < reads ? source[lane + k * lanes] : uint4{};
+  for (int k = 0; k < READS; ++k) {
+    loaded[k] = lane + k * lanes < reads ? source[lane + k * lanes] : uint4{};
+  }
   for (const uint4& v : loaded) all = {all.x | v.x, all.y | v.y, all.z | v.z, all.w | v.w};
   for (int k = 0; k < WRITES; ++k) {
     if (lane + k * lanes < writes) target[lane + k * lanes] = all;
@@ -27,13 +29,21 @@ extern "C" __global__ void NAME(const uint4* __restrict__ source, long long read
 """
 
 
-def _kernel(name: str, source: torch.Tensor, target: torch.Tensor, reads_each: int) -> Callable[[], None]:
+def _kernel(
+    name: str, source: torch.Tensor, target: torch.Tensor, reads_each: int
+) -> Callable[[], None]:
     reads, writes = source.nbytes // 16, target.nbytes // 16
     blocks = tiletune.ceil_div(reads, reads_each * THREADS)
     sizes = {"READS": reads_each, "WRITES": tiletune.ceil_div(writes, blocks * THREADS)}
     kernel = tiletune.Kernel(
-        SOURCE.replace("NAME", name), name, macros=True, out=2, generate_data=False,
-        space={key: [value] for key, value in sizes.items()}, grid=lambda c, p: blocks, block=lambda c, p: THREADS,
+        SOURCE.replace("NAME", name),
+        name,
+        macros=True,
+        out=2,
+        generate_data=False,
+        space={key: [value] for key, value in sizes.items()},
+        grid=lambda c, p: blocks,
+        block=lambda c, p: THREADS,
     )
     return partial(kernel, source, reads, target, writes)
 
@@ -45,7 +55,9 @@ def streaming_kernels(source: torch.Tensor, target: torch.Tensor) -> list[Callab
 
 
 def buffer(size: int) -> torch.Tensor:
-    return torch.randint(2**31, (4 * tiletune.ceil_div(max(size, 1), 16),), dtype=torch.int32, device="cuda")
+    return torch.randint(
+        2**31, (4 * tiletune.ceil_div(max(size, 1), 16),), dtype=torch.int32, device="cuda"
+    )
 
 
 @cache

@@ -10,7 +10,7 @@ from compare import cases, floor, timing
 
 
 class Measurement:
-    """In two steps: the profiler slows every later launch, so all host times are taken before it starts."""
+    """In two steps: the profiler slows every later launch, so host times come first."""
 
     def __init__(self, case: cases.Case, peers: Collection[str]) -> None:
         self.result: dict[str, Any] = {"name": case["name"], "status": "missing"}
@@ -39,15 +39,21 @@ class Measurement:
             # A function of its own, or the cases would share one list of compiled variants.
             wrapper = lambda *tensors: theirs(*tensors)  # noqa: E731
             wrapper.__code__ = wrapper.__code__.replace(co_name=self._case["name"])
-            self._functions["compile"] = torch.compile(wrapper, mode="max-autotune-no-cudagraphs", dynamic=False)
-            first_calls["compile"] = timing.first_call_seconds(partial(self._functions["compile"], *inputs))
+            self._functions["compile"] = torch.compile(
+                wrapper, mode="max-autotune-no-cudagraphs", dynamic=False
+            )
+            first_calls["compile"] = timing.first_call_seconds(
+                partial(self._functions["compile"], *inputs)
+            )
 
         self.result |= {
             "status": "ok",
             "bytes_read": sum(x.untyped_storage().nbytes() for x in inputs),
             "bytes_written": got.nbytes,
             "first_call_s": first_calls,
-            "host_us": timing.host_microseconds(self._calls(inputs), bursts=201 if got.numel() < 1e5 else 5),
+            "host_us": timing.host_microseconds(
+                self._calls(inputs), bursts=101 if got.numel() < 1e5 else 5
+            ),
         }
 
     def time_the_device(self) -> None:
@@ -55,8 +61,13 @@ class Measurement:
             return
         calls = self._calls(self._inputs())
         if "floor" in self._peers:
-            buffers = floor.buffer(self.result["bytes_read"]), floor.buffer(self.result["bytes_written"])
-            calls |= {f"floor {i}": call for i, call in enumerate(floor.streaming_kernels(*buffers))}
+            buffers = (
+                floor.buffer(self.result["bytes_read"]),
+                floor.buffer(self.result["bytes_written"]),
+            )
+            calls |= {
+                f"floor {i}": call for i, call in enumerate(floor.streaming_kernels(*buffers))
+            }
         times = timing.device_microseconds(calls)
         floors = [times.pop(name) for name in calls if name.startswith("floor")]
         self.result["device_us"] = times | ({"floor": min(floors)} if floors else {})

@@ -23,12 +23,22 @@ def _add(a, b, c, n, block: tl.constexpr):  # type: ignore[no-untyped-def]  # Tr
 
 
 def measure() -> dict[str, float]:
-    ours = tiletune.Kernel(SOURCE, "add", space={"threads": BLOCKS}, out=2, grid=lambda c, p: tiletune.ceil_div(p.numel(0), c["threads"]))
-    theirs = triton.autotune([triton.Config({"block": block}) for block in BLOCKS], key=["n"])(triton.jit(_add))
+    ours = tiletune.Kernel(
+        SOURCE,
+        "add",
+        space={"threads": BLOCKS},
+        out=2,
+        grid=lambda c, p: tiletune.ceil_div(p.numel(0), c["threads"]),
+    )
+    theirs = triton.autotune([triton.Config({"block": block}) for block in BLOCKS], key=["n"])(
+        triton.jit(_add)
+    )
     n = 1024
     a, b, c = torch.randn(3, n, device="cuda")
 
     def grid(meta: dict[str, Any]) -> tuple[int]:
         return (tiletune.ceil_div(n, meta["block"]),)
 
-    return host_microseconds({"tiletune": lambda: ours(a, b, c, n), "triton": lambda: theirs[grid](a, b, c, n)})
+    return host_microseconds(
+        {"tiletune": lambda: ours(a, b, c, n), "triton": lambda: theirs[grid](a, b, c, n)}
+    )

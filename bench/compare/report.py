@@ -8,18 +8,22 @@ Results = dict[str, Any]
 Table = list[list[str]]
 
 with (Path(__file__).parents[1] / "targets.csv").open() as _file:
-    TARGETS = {row["name"]: (row["against"], float(row["at_most"])) for row in csv.DictReader(_file)}
+    TARGETS = {
+        row["name"]: (row["against"], float(row["at_most"])) for row in csv.DictReader(_file)
+    }
 
 METHOD = """\
-- **Device time** is the summed CUPTI duration of all that one call runs on the GPU: the median of 15
-  calls, interleaved with the peers', with L2 evicted before each by reading 256 MiB.
+- **Device time** is the summed CUPTI duration of all that one call runs on the GPU: the median of
+  15 calls, interleaved with the peers', with L2 evicted before each by reading 256 MiB.
 - **compile** is `torch.compile(mode="max-autotune-no-cudagraphs", dynamic=False)`.
 - The **floor** is the best of three plain kernels that read and write as many bytes as the case
   must. It is a measurement and not a bound.
-- A **ratio** is tiletune's time over the other's, so below 1 is a win. The **peer** is the faster of
-  eager and compile. A **target** is the most that a ratio may be, from `bench/targets.csv`.
-- **Host time** is that of a warm call, output allocated, in bursts of 50 before any profiler has run.
-- The **first call** is on an empty cache. Cases share the worker, and binaries where their layouts agree.
+- A **ratio** is tiletune's time over the other's, so below 1 is a win. The **peer** is the faster
+  of eager and compile. A **target** is the most that a ratio may be, from `bench/targets.csv`.
+- **Host time** is that of a warm call, output allocated: the median of interleaved bursts of 200
+  calls, before any profiler has run.
+- The **first call** is on an empty cache. Cases share the worker, and share binaries where their
+  layouts agree.
 - Each result is first checked against PyTorch in float64."""
 
 
@@ -29,7 +33,11 @@ def _number(value: float | None, digits: int = 2) -> str:
 
 def _ratio(case: dict[str, Any], against: str) -> float | None:
     times = case["device_us"]
-    others = [times[name] for name in (("eager", "compile") if against == "peer" else (against,)) if name in times]
+    others = [
+        times[name]
+        for name in (("eager", "compile") if against == "peer" else (against,))
+        if name in times
+    ]
     return times["tiletune"] / min(others) if others else None
 
 
@@ -38,7 +46,11 @@ def _verdict(case: dict[str, Any]) -> str:
         return ""
     against, at_most = TARGETS[case["name"]]
     ratio = _ratio(case, against)
-    return "" if ratio is None else f"{at_most:.2f} of {against}: {'holds' if ratio <= at_most else 'MISSED'}"
+    return (
+        ""
+        if ratio is None
+        else f"{at_most:.2f} of {against}: {'holds' if ratio <= at_most else 'MISSED'}"
+    )
 
 
 def _timed(results: Results) -> list[dict[str, Any]]:
@@ -47,11 +59,24 @@ def _timed(results: Results) -> list[dict[str, Any]]:
 
 def device_table(results: Results) -> Table:
     names = ["tiletune", "eager", "compile", "floor"]
-    return [["Case", *(f"{name} µs" for name in names), "GB/s", "/ eager", "/ peer", "/ floor", "Target"]] + [
+    return [
+        [
+            "Case",
+            *(f"{name} µs" for name in names),
+            "GB/s",
+            "/ eager",
+            "/ peer",
+            "/ floor",
+            "Target",
+        ]
+    ] + [
         [
             case["name"],
             *(_number(case["device_us"].get(name)) for name in names),
-            _number((case["bytes_read"] + case["bytes_written"]) / case["device_us"]["tiletune"] / 1e3, 0),
+            _number(
+                (case["bytes_read"] + case["bytes_written"]) / case["device_us"]["tiletune"] / 1e3,
+                0,
+            ),
             *(_number(_ratio(case, against), 3) for against in ("eager", "peer", "floor")),
             _verdict(case),
         ]
@@ -60,7 +85,16 @@ def device_table(results: Results) -> Table:
 
 
 def host_table(results: Results) -> Table:
-    return [["Case", "tiletune µs", "eager µs", "compile µs", "tiletune's first call, s", "compile's, s"]] + [
+    return [
+        [
+            "Case",
+            "tiletune µs",
+            "eager µs",
+            "compile µs",
+            "tiletune's first call, s",
+            "compile's, s",
+        ]
+    ] + [
         [
             case["name"],
             *(_number(case["host_us"].get(name)) for name in ("tiletune", "eager", "compile")),
@@ -77,8 +111,15 @@ def _machine(results: Results) -> str:
 def _notes(results: Results) -> list[str]:
     notes = []
     if own := results.get("own_kernel_host_us"):
-        notes.append(f"A warm call of a user's own kernel takes the host {own['tiletune']:.2f} µs with `tiletune.Kernel`, and {own['triton']:.2f} µs with `triton.autotune`.")
-    notes += [f"`{case['name']}` {case['status']}: {case['error']}" for case in results["cases"] if "error" in case]
+        notes.append(
+            f"A warm call of a user's own kernel takes the host {own['tiletune']:.2f} µs "
+            f"with `tiletune.Kernel`, and {own['triton']:.2f} µs with `triton.autotune`."
+        )
+    notes += [
+        f"`{case['name']}` {case['status']}: {case['error']}"
+        for case in results["cases"]
+        if "error" in case
+    ]
     if missing := [case["name"] for case in results["cases"] if case["status"] == "missing"]:
         notes.append(f"Missing, since tiletune lacks the operator: {', '.join(missing)}.")
     return notes
@@ -87,24 +128,39 @@ def _notes(results: Results) -> list[str]:
 def terminal(results: Results) -> str:
     def aligned(table: Table) -> str:
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table)
+        return "\n".join(
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+            for row in table
+        )
 
-    return "\n\n".join([_machine(results), aligned(device_table(results)), aligned(host_table(results)), *_notes(results)])
+    return "\n\n".join(
+        [
+            _machine(results),
+            aligned(device_table(results)),
+            aligned(host_table(results)),
+            *_notes(results),
+        ]
+    )
 
 
 def markdown(results: Results) -> str:
     def piped(table: Table) -> str:
         rows = [table[0], ["---"] + ["--:"] * (len(table[0]) - 1), *table[1:]]
-        return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows)
+        return "\n".join(
+            "| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows
+        )
 
     parts = [
         "# Performance",
-        f"Measured in one run of `scripts/benchmark`, which also wrote this page: {_machine(results)}.",
+        f"From one run of `scripts/benchmark`, which writes this page: {_machine(results)}.",
         "![Device time over the floor's](performance.svg)",
-        "## On the device", piped(device_table(results)),
-        "## On the host", piped(host_table(results)),
+        "## On the device",
+        piped(device_table(results)),
+        "## On the host",
+        piped(host_table(results)),
         *_notes(results),
-        "## Method", METHOD,
+        "## Method",
+        METHOD,
     ]
     return "\n\n".join(parts) + "\n"
 
@@ -117,13 +173,27 @@ def draw_chart(results: Results, path: Path) -> None:
     figure = Figure(figsize=(8, 1.2 + 0.42 * len(timed)), layout="constrained")
     axes = figure.subplots()
     base = "floor" if all("floor" in case["device_us"] for case in timed) else "tiletune"
-    for offset, (name, colour) in enumerate({"tiletune": "#1b7f5c", "eager": "#d9822b", "compile": "#7a7fb5"}.items()):
+    for offset, (name, colour) in enumerate(
+        {"tiletune": "#1b7f5c", "eager": "#d9822b", "compile": "#7a7fb5"}.items()
+    ):
         if timed and name in timed[0]["device_us"]:
             ratios = [case["device_us"][name] / case["device_us"][base] for case in timed]
-            bars = axes.barh([i + 0.28 * (offset - 1) for i in range(len(timed))], ratios, 0.28, label=name, color=colour)
+            bars = axes.barh(
+                [i + 0.28 * (offset - 1) for i in range(len(timed))],
+                ratios,
+                0.28,
+                label=name,
+                color=colour,
+            )
             axes.bar_label(bars, fmt="%.2f", fontsize=7, padding=2)
-    axes.set_yticks(range(len(timed)), [case["name"].replace("$", r"\$") for case in timed], fontsize=9)
-    axes.set(xlabel=f"Device time over that of {base} (shorter is faster)", title=results["machine"][""], ylim=(len(timed) - 0.4, -0.6))
+    axes.set_yticks(
+        range(len(timed)), [case["name"].replace("$", r"\$") for case in timed], fontsize=9
+    )
+    axes.set(
+        xlabel=f"Device time over that of {base} (shorter is faster)",
+        title=results["machine"][""],
+        ylim=(len(timed) - 0.4, -0.6),
+    )
     axes.axvline(1, color="black", linewidth=0.6)
     axes.legend(loc="upper right")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "tiletune"}):

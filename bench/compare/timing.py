@@ -13,7 +13,7 @@ RUNS = 15
 
 
 def device_microseconds(calls: Mapping[str, Call]) -> dict[str, float]:
-    """For each call, the median of the summed durations of all that it runs, with L2 evicted first."""
+    """For each call, the median of the summed durations of all that it runs on a cold L2."""
     evict = evictor()
     for call in (evict, *calls.values()):
         call()
@@ -25,7 +25,9 @@ def device_microseconds(calls: Mapping[str, Call]) -> dict[str, float]:
                 call()
         torch.cuda.synchronize()
 
-    events = [event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
+    events = [
+        event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA
+    ]
     totals: list[float] = []
     for event in sorted(events, key=lambda event: event.time_range.start):
         if event.name == "evict":
@@ -38,9 +40,9 @@ def device_microseconds(calls: Mapping[str, Call]) -> dict[str, float]:
     return {name: statistics.median(totals[i :: len(calls)]) for i, name in enumerate(calls)}
 
 
-def host_microseconds(calls: Mapping[str, Call], bursts: int = 41) -> dict[str, float]:
+def host_microseconds(calls: Mapping[str, Call], bursts: int = 101) -> dict[str, float]:
     """In interleaved bursts, short enough that the launch queue never fills."""
-    burst = 50
+    burst = 200
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(bursts):
         for name, call in calls.items():

@@ -30,14 +30,12 @@ std::string_view name_of(DType dtype);
 /// Its name in device code, such as "long long" or "tiletune::float16".
 std::string_view cuda_name_of(DType dtype);
 
-/// Bytes per element.
-constexpr int size_of(DType dtype) {
-  using enum DType;
-  if (dtype == boolean || dtype == uint8 || dtype == int8) return 1;
-  if (dtype == uint32 || dtype == int32 || dtype == float32) return 4;
-  if (dtype == uint64 || dtype == int64 || dtype == float64) return 8;
-  return 2;
+namespace detail {
+inline constexpr std::uint8_t element_sizes[] = {1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8};
 }
+
+/// Bytes per element.
+constexpr int size_of(DType dtype) { return detail::element_sizes[static_cast<int>(dtype)]; }
 
 constexpr bool is_floating(DType dtype) { return dtype >= DType::float16; }
 

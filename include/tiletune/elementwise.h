@@ -19,7 +19,7 @@
   X(div_trunc, 2, numeric)    \
   X(div_floor, 2, numeric)    \
   X(neg, 1, numeric)          \
-  X(abs, 1, numeric)          \
+  X(abs, 1, promoted)         \
   X(frac, 1, floats_only)     \
   X(floor, 1, numeric)        \
   X(ceil, 1, numeric)         \
@@ -79,13 +79,15 @@ struct Term<Expression<Operator, Operands...>> {
   static constexpr int leaves = (Term<Operands>::leaves + ...);
 
   static int add_to(Graph& graph, int& next_leaf) {
-    Graph::Node node{Operator::name, {Term<Operands>::add_to(graph, next_leaf)...}, Operator::value};
+    Graph::Node node{
+        Operator::name, {Term<Operands>::add_to(graph, next_leaf)...}, Operator::value};
     graph.nodes.push_back(std::move(node));
     return graph.input_count + static_cast<int>(graph.nodes.size()) - 1;
   }
 
   static void collect(const Type& expression, Value*& next) {
-    std::apply([&](const Operands&... operand) { (Term<Operands>::collect(operand, next), ...); }, expression.operands);
+    std::apply([&](const Operands&... operand) { (Term<Operands>::collect(operand, next), ...); },
+               expression.operands);
   }
 };
 
@@ -111,7 +113,8 @@ struct Cast {
 
 /// Runs an expression as one kernel. Its numbers are run-time values.
 template <class Operator, class... Operands>
-void assign(const TensorView& output, const Expression<Operator, Operands...>& expression, Stream stream = {}) {
+void assign(const TensorView& output, const Expression<Operator, Operands...>& expression,
+            Stream stream = {}) {
   using Term = detail::Term<Expression<Operator, Operands...>>;
   static_assert(Term::leaves < max_arguments, "an expression has at most 31 tensors and numbers");
   static const Fused& fused = *[] {
@@ -140,29 +143,29 @@ auto cast(const T& operand) {
 #define TILETUNE_ARGUMENTS_1 a
 #define TILETUNE_ARGUMENTS_2 a, b
 #define TILETUNE_ARGUMENTS_3 a, b, c
-#define TILETUNE_DEFINE(op, count, typing)                                             \
-  namespace detail {                                                                   \
-  struct Operator_##op {                                                               \
-    static constexpr const char* name = #op;                                           \
-    static constexpr int value = 0;                                                    \
-  };                                                                                   \
-  }                                                                                    \
-  template <class... T>                                                                \
-    requires(sizeof...(T) == (count) && detail::Terms<T...>)                           \
-  auto op(const T&... operands) {                                                      \
-    return detail::make_expression<detail::Operator_##op>(operands...);                          \
-  }                                                                                    \
-  template <class Operator = detail::Operator_##op>                                    \
-  void op(TILETUNE_PARAMETERS_##count, const TensorView& output, Stream stream = {}) { \
-    assign(output, detail::make_expression<Operator>(TILETUNE_ARGUMENTS_##count), stream);       \
+#define TILETUNE_DEFINE(op, count, typing)                                                 \
+  namespace detail {                                                                       \
+  struct Operator_##op {                                                                   \
+    static constexpr const char* name = #op;                                               \
+    static constexpr int value = 0;                                                        \
+  };                                                                                       \
+  }                                                                                        \
+  template <class... T>                                                                    \
+    requires(sizeof...(T) == (count) && detail::Terms<T...>)                               \
+  auto op(const T&... operands) {                                                          \
+    return detail::make_expression<detail::Operator_##op>(operands...);                    \
+  }                                                                                        \
+  template <class Operator = detail::Operator_##op>                                        \
+  void op(TILETUNE_PARAMETERS_##count, const TensorView& output, Stream stream = {}) {     \
+    assign(output, detail::make_expression<Operator>(TILETUNE_ARGUMENTS_##count), stream); \
   }
 TILETUNE_ELEMENTWISE_OPERATORS(TILETUNE_DEFINE)
 
-#define TILETUNE_INFIX(symbol, op)                 \
-  template <class A, class B>                      \
-    requires detail::Terms<A, B>                   \
-  auto operator symbol(const A& a, const B& b) {   \
-    return op(a, b);                               \
+#define TILETUNE_INFIX(symbol, op)               \
+  template <class A, class B>                    \
+    requires detail::Terms<A, B>                 \
+  auto operator symbol(const A& a, const B& b) { \
+    return op(a, b);                             \
   }
 TILETUNE_INFIX(+, add)
 TILETUNE_INFIX(-, sub)

@@ -32,7 +32,8 @@ class Value {
 
 struct Graph {
   struct Node {
-    /// An operator's name; or "constant", which is `value`; or "cast", to the DType numbered `value`.
+    /// An operator's name; or "constant", which is `value`; or "cast", to the DType numbered
+    /// `value`.
     std::string op;
     /// The inputs are numbered first, and then the nodes.
     std::vector<int> operands{};
@@ -59,7 +60,8 @@ class Fused {
   Fused(std::string name, Graph graph);
 
   /// The inputs are broadcast to the outputs' sizes.
-  void operator()(std::span<const Value> inputs, std::span<const TensorView> outputs, Stream stream = {}) const;
+  void operator()(std::span<const Value> inputs, std::span<const TensorView> outputs,
+                  Stream stream = {}) const;
 
   Results results(std::span<const Value> inputs) const;
 

@@ -92,13 +92,28 @@ class TensorView {
   bool is_contiguous() const { return contiguous_; }
 
   /// From the lowest byte of any element to the highest.
-  std::span<std::byte> extent() const;
+  std::span<std::byte> extent() const {
+    if (!contiguous_) return strided_extent();
+    return {static_cast<std::byte*>(data_), static_cast<std::size_t>(numel_ * size_of(dtype_))};
+  }
+
+  /// A contiguous tensor as a vector.
+  TensorView flattened() const {
+    if (!contiguous_) throw Error("tiletune: only a contiguous tensor can be flattened");
+    TensorView vector;
+    vector.data_ = data_;
+    vector.dtype_ = dtype_;
+    vector.device_ = device_;
+    vector.numel_ = vector.sizes_[0] = numel_;
+    return vector;
+  }
 
   /// The same memory with other sizes and strides, starting `offset` elements further on.
   TensorView as_strided(const Dims& sizes, const Dims& strides, std::int64_t offset = 0) const;
 
  private:
   int wrap(int dim) const;
+  std::span<std::byte> strided_extent() const;
 
   void* data_ = nullptr;
   DType dtype_ = DType::float32;

@@ -25,8 +25,6 @@ inline float flushed(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : 
 inline float approximate_normal_exp2(float x) { return flushed(exp2f(x)); }
 inline float approximate_normal_reciprocal(float x) { return flushed(1 / flushed(x)); }
 
-auto load_evict_first(const auto* address) { return *address; }
-
 inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 

@@ -31,7 +31,9 @@ struct Access {
   /// Of each vector. Those of a flattened view start wherever the rows' length puts them.
   static constexpr int alignment =
       R::is_shifted ? sizeof(T)
-                    : larger(smaller(V::Layout::alignment, is_flattened ? V::Layout::multiple * sizeof(T) : 16), sizeof(T));
+                    : larger(smaller(V::Layout::alignment,
+                                     is_flattened ? V::Layout::multiple * sizeof(T) : 16),
+                             sizeof(T));
   /// Whether a vector that starts in a row always ends in it.
   static constexpr bool is_whole = vec == 1 || (!R::is_shifted && V::Layout::multiple % vec == 0);
 
@@ -44,10 +46,16 @@ struct Access {
     Index position;
   };
 
-  __forceinline__ Index row(int i) const { return static_cast<Index>(region.first_row) + Spread::row(i); }
-  __forceinline__ Index col(int j) const { return static_cast<Index>(region.first_col) + Spread::col(j); }
+  __forceinline__ Index row(int i) const {
+    return static_cast<Index>(region.first_row) + Spread::row(i);
+  }
+  __forceinline__ Index col(int j) const {
+    return static_cast<Index>(region.first_col) + Spread::col(j);
+  }
 
   __forceinline__ bool contains(int i, int j) const {
+    if constexpr (R::is_inside)
+      return (!has_rows || Spread::has_row(i)) && (!has_cols || Spread::has_col(j));
     return (!has_rows || (Spread::has_row(i) && row(i) < view.size(0))) &&
            (!has_cols || (Spread::has_col(j) && (!R::is_shifted || col(j) >= 0) &&
                           col(j) < (is_flattened ? view.numel() : view.size(last))));
@@ -57,10 +65,12 @@ struct Access {
     if constexpr (is_flattened) {
       const Index rest = view.quotient(col(j), last);
       const Index position = col(j) - rest * view.size(last);
-      return {view.data + (view.template offset_of<last>(rest) + position * view.stride(last)), position};
+      return {view.data + (view.template offset_of<last>(rest) + position * view.stride(last)),
+              position};
     } else {
       // Split so that the second term is a constant, which the instruction adds for free.
-      const Index first = (has_rows ? row(i) * view.stride(0) : 0) + (has_cols ? col(0) * view.stride(last) : 0);
+      const Index first =
+          (has_rows ? row(i) * view.stride(0) : 0) + (has_cols ? col(0) * view.stride(last) : 0);
       return {view.data + first + (Spread::col(j) - Spread::col(0)) * view.stride(last), col(j)};
     }
   }
@@ -72,7 +82,8 @@ struct Access {
     constexpr bool always_whole = is_whole && Margin == 0;
     if (contains(i, j)) {
       const Place first = place(i, j);
-      if (always_whole || ((Margin == 0 || first.position >= Margin) && first.position + vec + Margin <= view.size(last))) {
+      if (always_whole || ((Margin == 0 || first.position >= Margin) &&
+                           first.position + vec + Margin <= view.size(last))) {
         return whole(first.address);
       }
     }

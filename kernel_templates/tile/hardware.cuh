@@ -79,13 +79,6 @@ __forceinline__ float approximate_normal_reciprocal(float x) {
   return y;
 }
 
-template <class Word>
-__forceinline__ Word load_evict_first(const Word* address) {
-  using Small = Conditional<sizeof(Word) == 1, unsigned char, Conditional<sizeof(Word) == 2, unsigned short, unsigned>>;
-  using Same = Conditional<sizeof(Word) == 16, uint4, Conditional<sizeof(Word) == 8, uint2, Small>>;
-  return bit_cast<Word>(__ldcs(reinterpret_cast<const Same*>(address)));
-}
-
 __forceinline__ float max_or_nan(float a, float b) {
 #if __CUDA_ARCH__ >= 800
   float result;

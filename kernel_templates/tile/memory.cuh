@@ -6,9 +6,9 @@
 
 namespace tiletune {
 
-/// A tile whose loads have been issued. Nothing waits for them until `values` is called, so a kernel
-/// that fetches all its inputs first has them all in flight together.
-template <class V, class R, Reuse Hint>
+/// A tile whose loads have been issued. Nothing waits for them until `values` is called, so a
+/// kernel that fetches all its inputs first has them all in flight together.
+template <class V, class R>
 class Fetched {
   using Access = detail::Access<V, R>;
   using T = typename Access::T;
@@ -17,7 +17,8 @@ class Fetched {
   static constexpr int vec = Access::vec;
   static constexpr bool is_unit = V::is_unit(Access::last);
   // Two aligned loads and a shift beat four or more narrow loads.
-  static constexpr bool straddles = is_unit && smaller(sizeof(Vector), 16) >= 4 * Access::alignment && sizeof(Vector) >= 8;
+  static constexpr bool straddles =
+      is_unit && smaller(sizeof(Vector), 16) >= 4 * Access::alignment && sizeof(Vector) >= 8;
 
  public:
   __forceinline__ Fetched(const V& view, R tile, T fill) {
@@ -32,7 +33,7 @@ class Fetched {
       if constexpr (straddles) {
         raw = {known};
         access.template visit<vec>(
-            i, j, [&](const T* address) { raw = Straddling<Vector>::template load<Hint>(address); },
+            i, j, [&](const T* address) { raw = Straddling<Vector>::load(address); },
             [&](int k, const T* address) {
               single(k, address);
               raw = {known};
@@ -50,14 +51,15 @@ class Fetched {
     Vector vectors[Access::rows * Access::vectors];
 #pragma unroll
     for (int n = 0; n < Access::rows * Access::vectors; ++n) vectors[n] = raw_[n];
-    return Fragment<To, typename R::Spread, R::axes>::generate(
-        [&](int i, int j) { return static_cast<To>(vectors[i * Access::vectors + j / vec][j % vec]); });
+    return Fragment<To, typename R::Spread, R::axes>::generate([&](int i, int j) {
+      return static_cast<To>(vectors[i * Access::vectors + j / vec][j % vec]);
+    });
   }
 
  private:
   __forceinline__ static Vector load_whole(const T* address, const V& view) {
     if constexpr (is_unit) {
-      return Vector::template load<Access::alignment, Hint>(address);
+      return Vector::template load<Access::alignment>(address);
     } else {
       return Vector::generate([&](int k) { return address[k * view.stride(Access::last)]; });
     }
@@ -67,15 +69,16 @@ class Fetched {
 };
 
 /// Starts to read a tile of a view. Positions outside it read as `fill`, converted to its type.
-template <Reuse Hint = Reuse::likely, class V, class R, class Fill = int>
+template <class V, class R, class Fill = int>
 __forceinline__ auto fetch(const V& view, R tile, Fill fill = 0) {
-  return Fetched<V, R, Hint>(view, tile, static_cast<ElementOf<V>>(fill));
+  return Fetched<V, R>(view, tile, static_cast<ElementOf<V>>(fill));
 }
 
 /// `fetch` and `values` in one.
 template <class To = void, class V, class R, class Fill = int>
 __forceinline__ auto load(const V& view, R tile, Fill fill = 0) {
-  return fetch(view, tile, fill).template values<Conditional<is_same<To, void>, Compute<ElementOf<V>>, To>>();
+  return fetch(view, tile, fill)
+      .template values<Conditional<is_same<To, void>, Compute<ElementOf<V>>, To>>();
 }
 
 /// Writes a fragment or a scalar to the part of a tile that is inside the view, converted to the
@@ -87,7 +90,8 @@ __forceinline__ void store(const V& view, R tile, const Values& values) {
   using Source = detail::Operand<Values>;
   using T = ElementOf<V>;
   static_assert(Output<V, V::rank>, "this view is an input; pass the tensor with out() or inout()");
-  static_assert(is_same<typename detail::CommonSpread<Values, Fragment<int, Spread, R::axes>>::Type, Spread> &&
+  static_assert(is_same<typename detail::CommonSpread<Values, Fragment<int, Spread, R::axes>>::Type,
+                        Spread> &&
                     (Source::axes & ~R::axes) == 0,
                 "the values vary along an axis that this region lacks");
 
@@ -100,11 +104,13 @@ __forceinline__ void store(const V& view, R tile, const Values& values) {
   for (int n = 0; n < Access::rows * Access::vectors; ++n) {
     const int i = n / Access::vectors;
     const int j = n % Access::vectors * Access::vec;
-    const auto vector = Access::Vector::generate([&](int k) { return Source::at(values, i, j + k); });
+    const auto vector =
+        Access::Vector::generate([&](int k) { return Source::at(values, i, j + k); });
     const auto whole = [&](T* address) {
       if constexpr (V::is_unit(Access::last)) {
         constexpr int widest = smaller(sizeof(vector), 16);
-        if (Access::alignment < widest && misalignment<widest>(address) == 0) return vector.template store<widest>(address);
+        if (Access::alignment < widest && misalignment<widest>(address) == 0)
+          return vector.template store<widest>(address);
         vector.template store<Access::alignment>(address);
       } else {
 #pragma unroll
@@ -123,7 +129,8 @@ __forceinline__ auto aligned_to(const V& view, Region<Spread, col_axis> tile) {
   constexpr int element = sizeof(typename V::Element);
   constexpr int widest = smaller(Spread::vec * element, 16);
   if constexpr (V::rank == 1 && V::is_unit(0) && larger(V::Layout::alignment, element) < widest) {
-    return Region<Spread, col_axis, true>{0, tile.first_col - misalignment<widest>(view.data) / element};
+    return Region<Spread, col_axis, Placement::shifted>{
+        0, tile.first_col - misalignment<widest>(view.data) / element};
   } else {
     return tile;
   }

@@ -79,13 +79,19 @@ struct Fragment {
   }
 };
 
-/// A rectangle of coordinates, or one of its edges. A shifted one may start at any column, even a
-/// negative one, and not only at a multiple of its width.
-template <class SpreadType, int Varying, bool Shifted = false>
+enum class Placement {
+  on_grid,  ///< At a multiple of its own size, and perhaps overhanging a view.
+  inside,   ///< The same, and wholly inside every view that it is used with.
+  shifted,  ///< At any column, even a negative one.
+};
+
+/// A rectangle of coordinates, or one of its edges.
+template <class SpreadType, int Varying, Placement Where = Placement::on_grid>
 struct Region {
   using Spread = SpreadType;
   static constexpr int axes = Varying;
-  static constexpr bool is_shifted = Shifted;
+  static constexpr bool is_inside = Where == Placement::inside;
+  static constexpr bool is_shifted = Where == Placement::shifted;
 
   int64 first_row;
   int64 first_col;
@@ -100,6 +106,11 @@ struct Region {
     requires(Spread::rank == 2)
   {
     return {row_index * Spread::rows, col_index * Spread::cols};
+  }
+
+  /// A promise that the tile overhangs no view, which spares its loads and stores their masks.
+  __forceinline__ Region<Spread, axes, Placement::inside> unmasked() const {
+    return {first_row, first_col};
   }
 
   /// The tile's rows or columns alone, to address a vector with one element for each.
@@ -136,14 +147,14 @@ template <class Config, int... Extents>
 using Tile = typename detail::TileOf<Config, Extents...>::Type;
 
 /// `value` at every position of a tile.
-template <class Spread, int Varying, bool Shifted, class T>
-__forceinline__ auto full(Region<Spread, Varying, Shifted>, T value) {
+template <class Spread, int Varying, Placement Where, class T>
+__forceinline__ auto full(Region<Spread, Varying, Where>, T value) {
   return Fragment<T, Spread, Varying>::generate([=](int, int) { return value; });
 }
 
 /// Each position's coordinate in the tensor along `Axis`.
-template <int Axis, class T = int64, class Spread, int Varying, bool Shifted>
-__forceinline__ auto coordinates(Region<Spread, Varying, Shifted> tile) {
+template <int Axis, class T = int64, class Spread, int Varying, Placement Where>
+__forceinline__ auto coordinates(Region<Spread, Varying, Where> tile) {
   constexpr Axes axis = axis_of<Spread, Axis>;
   return Fragment<T, Spread, axis>::generate([=](int i, int j) {
     return static_cast<T>(axis == row_axis ? tile.first_row + Spread::row(i)

@@ -32,7 +32,8 @@ __forceinline__ auto transpose(const Fragment<T, From, both_axes>& values) {
   for (int k = 0; k < From::rows_per_thread * From::cols_per_thread; ++k) {
     const int i = k / From::cols_per_thread;
     const int j = k % From::cols_per_thread;
-    if (From::has_row(i) && From::has_col(j)) buffer[From::row(i) * pitch + From::col(j)] = values(i, j);
+    if (From::has_row(i) && From::has_col(j))
+      buffer[From::row(i) * pitch + From::col(j)] = values(i, j);
   }
   __syncthreads();
   return Fragment<T, To, both_axes>::generate([=](int i, int j) {

@@ -20,9 +20,6 @@ struct alignas(Bytes) Word {
 
 }  // namespace detail
 
-/// Whether data that is loaded will be wanted again. If not, the caches give it up first.
-enum class Reuse { likely, unlikely };
-
 /// How many bytes `address` is past a multiple of `Bytes`.
 template <int Bytes>
 __forceinline__ int misalignment(const void* address) {
@@ -57,14 +54,13 @@ struct Vector {
   }
 
   /// `Alignment` is a number of bytes that is known to divide `address`.
-  template <int Alignment, Reuse Hint = Reuse::likely>
+  template <int Alignment>
   __forceinline__ static Vector load(const T* address) {
     using Word = detail::Word<smaller(Alignment, sizeof(Vector))>;
     Word words[sizeof(Vector) / sizeof(Word)];
 #pragma unroll
     for (unsigned k = 0; k < sizeof(Vector) / sizeof(Word); ++k) {
-      const Word* const word = hardware::aligned<const Word>(address) + k;
-      words[k] = Hint == Reuse::likely ? *word : hardware::load_evict_first(word);
+      words[k] = hardware::aligned<const Word>(address)[k];
     }
     return bit_cast<Vector>(words);
   }
@@ -106,14 +102,16 @@ struct Straddling {
   static constexpr int count = (sizeof(V) + word) / 4;
 
   Straddling() = default;
-  __forceinline__ Straddling(const V& vector) : around{}, shift(0) { memcpy(&around, &vector, sizeof(V)); }
+  __forceinline__ Straddling(const V& vector) : around{}, shift(0) {
+    memcpy(&around, &vector, sizeof(V));
+  }
 
-  template <Reuse Hint>
   __forceinline__ static Straddling load(const void* address) {
     Straddling result;
     result.shift = misalignment<word>(address);
-    const auto* const start = reinterpret_cast<const unsigned*>(static_cast<const char*>(address) - result.shift);
-    result.around = Vector<unsigned, count>::template load<word, Hint>(start);
+    const auto* const start =
+        reinterpret_cast<const unsigned*>(static_cast<const char*>(address) - result.shift);
+    result.around = Vector<unsigned, count>::template load<word>(start);
     return result;
   }
 
@@ -123,7 +121,8 @@ struct Straddling {
 #pragma unroll
     for (int step = word / 8; step > 0; step /= 2) {
 #pragma unroll
-      for (int k = 0; k + step < count; ++k) parts[k] = (shift & 4 * step) != 0 ? parts[k + step] : parts[k];
+      for (int k = 0; k + step < count; ++k)
+        parts[k] = (shift & 4 * step) != 0 ? parts[k + step] : parts[k];
     }
     unsigned own[sizeof(V) / 4];
 #pragma unroll

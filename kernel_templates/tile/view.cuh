@@ -23,13 +23,25 @@ struct Layout {
 
 using AnyLayout = Layout<1, -1, 1, 0, int64>;
 
-/// The tuner fills the members in this order, whatever the layout.
+namespace detail {
+
+/// (2^64 - 1) / size, for every dimension but the first.
+template <int Rank>
+struct Reciprocals {
+  uint64 reciprocals[Rank - 1];
+};
+template <>
+struct Reciprocals<1> {};
+
+}  // namespace detail
+
+/// tuner/executable.cpp packs the members. They are few and narrow because a kernel's first read of
+/// each line of its parameters misses the cache.
 template <class T, int Rank, class Known = AnyLayout>
-struct View {
+struct View : detail::Reciprocals<Rank> {
   T* data;
-  int64 sizes[Rank];
-  int64 strides[Rank];
-  uint64 reciprocals[Rank];  ///< (2^64 - 1) / size
+  typename Known::Index sizes[Rank];
+  typename Known::Index strides[Rank];
 
   using Element = T;
   using Index = typename Known::Index;
@@ -39,10 +51,10 @@ struct View {
   static constexpr bool is_unit(int dim) { return dim == Known::unit_dim; }
   static constexpr bool is_broadcast(int dim) { return (Known::broadcast_dims >> dim & 1) != 0; }
 
-  __forceinline__ Index size(int dim) const { return static_cast<Index>(sizes[dim]); }
+  __forceinline__ Index size(int dim) const { return sizes[dim]; }
 
   __forceinline__ Index stride(int dim) const {
-    return is_unit(dim) ? 1 : is_broadcast(dim) ? 0 : static_cast<Index>(strides[dim]);
+    return is_unit(dim) ? 1 : is_broadcast(dim) ? 0 : strides[dim];
   }
 
   /// One element. Nothing checks the coordinates.
@@ -64,7 +76,11 @@ struct View {
 
   /// n / size(dim), for n that is not negative. A division would take 20 instructions.
   __forceinline__ Index quotient(Index n, int dim) const {
-    if constexpr (sizeof(Index) == 4) return static_cast<Index>(__umul64hi(static_cast<unsigned>(n) + 1, reciprocals[dim]));
+    if constexpr (sizeof(Index) == 4 && Rank > 1) {
+      if (dim > 0)
+        return static_cast<Index>(
+            __umul64hi(static_cast<unsigned>(n) + 1, this->reciprocals[dim - 1]));
+    }
     return n / size(dim);
   }
 
@@ -98,15 +114,18 @@ struct View {
   template <int Dims>
   __forceinline__ auto slice(Index n) const {
     constexpr int unit_dim = Known::unit_dim - Dims;
-    using Rest = tiletune::Layout<(unit_dim < 0 && Known::unit_dim >= 0) ? 1 : Known::alignment, larger(unit_dim, -1),
-                                  Known::multiple, (Known::broadcast_dims >> Dims), Index>;
+    using Rest = tiletune::Layout<(unit_dim < 0 && Known::unit_dim >= 0) ? 1 : Known::alignment,
+                                  larger(unit_dim, -1), Known::multiple,
+                                  (Known::broadcast_dims >> Dims), Index>;
     View<T, Rank - Dims, Rest> rest;
     rest.data = data + offset_of<Dims>(n);
 #pragma unroll
     for (int dim = Dims; dim < Rank; ++dim) {
       rest.sizes[dim - Dims] = sizes[dim];
       rest.strides[dim - Dims] = stride(dim);
-      rest.reciprocals[dim - Dims] = reciprocals[dim];
+      if constexpr (Rank - Dims > 1) {
+        if (dim > Dims) rest.reciprocals[dim - Dims - 1] = this->reciprocals[dim - 1];
+      }
     }
     return rest;
   }

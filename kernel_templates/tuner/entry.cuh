@@ -13,7 +13,7 @@ template <class T, class... Choices>
 inline constexpr bool is_any = (is_same<T, Choices> || ...);
 
 struct Code {
-  char form;    // (s)calar, (p)ointer or (v)iew
+  char form;    // (s)calar, (p)ointer, (v)iew, or view with (n)arrow indices
   char family;  // (f)loat, (b)float, (i)nteger, (u)nsigned, (l)ogical, or ? for any other type
   char bytes;
   char rank;
@@ -45,7 +45,8 @@ inline constexpr Code parameter = code_of<T>('s', 0);
 template <class T>
 inline constexpr Code parameter<T*> = code_of<Unqualified<T>>('p', 0);
 template <class T, int Rank, class Known>
-inline constexpr Code parameter<View<T, Rank, Known>> = code_of<Unqualified<T>>('v', Rank);
+inline constexpr Code parameter<View<T, Rank, Known>> =
+    code_of<Unqualified<T>>(sizeof(typename Known::Index) == 4 ? 'n' : 'v', Rank);
 
 template <int LabelSize, int Count>
 struct Signature {

@@ -16,14 +16,19 @@ class Fused::State {
     std::vector<DType> results;
   };
 
-  State(std::string name, Graph graph) : name_(std::move(name)), graph_(std::move(graph)) { check_graph(check(), graph_); }
+  State(std::string name, Graph graph) : name_(std::move(name)), graph_(std::move(graph)) {
+    check_graph(check(), graph_);
+  }
 
   ops::Checks check() const { return ops::Checks(name_); }
 
   const Variant& variant(std::span<const Value> inputs) {
     return variants_.get(signature(inputs, {}), [&] {
-      Variant made{infer_types(check(), graph_, std::vector<ops::ValueType>(inputs.begin(), inputs.end())), {}};
-      for (const int output : graph_.outputs) made.results.push_back(made.types[output].result.dtype);
+      Variant made{
+          infer_types(check(), graph_, std::vector<ops::ValueType>(inputs.begin(), inputs.end())),
+          {}};
+      for (const int output : graph_.outputs)
+        made.results.push_back(made.types[output].result.dtype);
       return made;
     });
   }
@@ -33,14 +38,16 @@ class Fused::State {
   }
 
   const Kernel& kernel(std::span<const Value> inputs, std::span<const TensorView> outputs) {
-    if (outputs.size() != graph_.outputs.size()) check().fail("it has {} outputs, and is given {}", graph_.outputs.size(), outputs.size());
+    if (outputs.size() != graph_.outputs.size())
+      check().fail("it has {} outputs, and is given {}", graph_.outputs.size(), outputs.size());
     return kernels_.get(signature(inputs, outputs), [&] {
       const Variant& typed = variant(inputs);
       std::vector<DType> dtypes;
       for (const TensorView& output : outputs) {
         const DType result = typed.results[dtypes.size()];
         if (!ops::can_cast(result, output.dtype())) {
-          check().fail("the result is {}, which cannot be written to an output of {}", name_of(result), name_of(output.dtype()));
+          check().fail("the result is {}, which cannot be written to an output of {}",
+                       name_of(result), name_of(output.dtype()));
         }
         dtypes.push_back(output.dtype());
       }
@@ -52,7 +59,8 @@ class Fused::State {
   using Signature = std::array<std::uint8_t, max_arguments>;
 
   Signature signature(std::span<const Value> inputs, std::span<const TensorView> outputs) const {
-    if (std::ssize(inputs) != graph_.input_count) check().fail("it has {} inputs, and is given {}", graph_.input_count, inputs.size());
+    if (std::ssize(inputs) != graph_.input_count)
+      check().fail("it has {} inputs, and is given {}", graph_.input_count, inputs.size());
     Signature bytes{};
     auto* next = bytes.data();
     for (const Value& input : inputs) {
@@ -69,9 +77,11 @@ class Fused::State {
   ops::Memo<Signature, Kernel> kernels_;
 };
 
-Fused::Fused(std::string name, Graph graph) : state_(std::make_shared<State>(std::move(name), std::move(graph))) {}
+Fused::Fused(std::string name, Graph graph)
+    : state_(std::make_shared<State>(std::move(name), std::move(graph))) {}
 
-void Fused::operator()(std::span<const Value> inputs, std::span<const TensorView> outputs, Stream stream) const {
+void Fused::operator()(std::span<const Value> inputs, std::span<const TensorView> outputs,
+                       Stream stream) const {
   const Kernel& kernel = state_->kernel(inputs, outputs);
   const ops::Iteration iteration(state_->check(), inputs, outputs);
   if (!iteration.arguments().empty()) kernel.call(stream, iteration.arguments());

@@ -14,7 +14,8 @@ std::int64_t broadcast_stride(const TensorView& tensor, const Dims& sizes, int d
 
 bool broadcasts_to(const Dims& from, const Dims& to) {
   return from.size() <= to.size() &&
-         std::equal(from.begin(), from.end(), to.end() - from.size(), [](auto own, auto wanted) { return own == 1 || own == wanted; });
+         std::equal(from.begin(), from.end(), to.end() - from.size(),
+                    [](auto own, auto wanted) { return own == 1 || own == wanted; });
 }
 
 /// Positive if `a` lies further out in memory than `b`, and 0 if no input says.
@@ -43,7 +44,8 @@ Dims broadcast_sizes(const Checks& check, std::span<const Value> inputs) {
       std::int64_t& size = joint[dim + joint.size() - shorter.size()];
       if (size == 1) size = shorter[dim];
     }
-    if (!broadcasts_to(shorter, joint)) check.fail("the sizes {} and {} do not broadcast", to_string(sizes), to_string(own));
+    if (!broadcasts_to(shorter, joint))
+      check.fail("the sizes {} and {} do not broadcast", to_string(sizes), to_string(own));
     sizes = joint;
   }
   return sizes;
@@ -69,30 +71,32 @@ Dims result_strides(const Dims& sizes, std::span<const Value> inputs) {
   return strides;
 }
 
-Iteration::Iteration(const Checks& check, std::span<const Value> inputs, std::span<const TensorView> outputs) {
+Iteration::Iteration(const Checks& check, std::span<const Value> inputs,
+                     std::span<const TensorView> outputs) {
   const TensorView& first = outputs.front();
   bool is_flat = true;
   for (const TensorView& output : outputs) {
     if (output.sizes() != first.sizes()) {
-      check.fail("the outputs have the sizes {} and {}", to_string(first.sizes()), to_string(output.sizes()));
+      check.fail("the outputs have the sizes {} and {}", to_string(first.sizes()),
+                 to_string(output.sizes()));
     }
     is_flat &= output.is_contiguous();
   }
   for (const Value& input : inputs) {
     if (input.tensor() == nullptr) continue;
     if (!broadcasts_to(input.tensor()->sizes(), first.sizes())) {
-      check.fail("an input's sizes, {}, do not broadcast to the output's, {}", to_string(input.tensor()->sizes()), to_string(first.sizes()));
+      check.fail("an input's sizes, {}, do not broadcast to the output's, {}",
+                 to_string(input.tensor()->sizes()), to_string(first.sizes()));
     }
     is_flat &= input.tensor()->is_contiguous() && input.tensor()->numel() == first.numel();
   }
   if (first.numel() == 0) return;
 
   if (is_flat) {
-    const Dims sizes{first.numel()};
-    const Dims strides{1};
-    for (const TensorView& output : outputs) add(Argument::Role::out, output, sizes, strides);
+    for (const TensorView& output : outputs) add(Argument::Role::out, output.flattened());
     for (const Value& input : inputs) {
-      input.tensor() != nullptr ? add(Argument::Role::in, *input.tensor(), sizes, strides) : add(input.number());
+      input.tensor() != nullptr ? add(Argument::Role::in, input.tensor()->flattened())
+                                : add(input.number());
     }
   } else {
     arrange(inputs, outputs);
@@ -101,8 +105,11 @@ Iteration::Iteration(const Checks& check, std::span<const Value> inputs, std::sp
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     check.has_distinct_elements(arguments_[i].tensor);
     for (const Argument& other : arguments().subspan(i + 1)) {
-      if (other.is_written() && other.tensor.data() == arguments_[i].tensor.data()) check.fail("two outputs are the same");
-      if (other.is_tensor()) check.is_apart_or_same(arguments_[i].tensor, other.is_written() ? "another output" : "an input", other.tensor);
+      if (other.is_written() && other.tensor.data() == arguments_[i].tensor.data())
+        check.fail("two outputs are the same");
+      if (other.is_tensor())
+        check.is_apart_or_same(arguments_[i].tensor,
+                               other.is_written() ? "another output" : "an input", other.tensor);
     }
   }
 }
@@ -114,7 +121,8 @@ void Iteration::arrange(std::span<const Value> inputs, std::span<const TensorVie
   for (int dim = 0; dim < first.rank(); ++dim) {
     if (all_sizes[dim] == 1) continue;
     order.push_back(dim);
-    for (int i = order.size() - 1; i > 0 && std::abs(first.strides()[order[i - 1]]) < std::abs(first.strides()[dim]); --i) {
+    for (int i = order.size() - 1;
+         i > 0 && std::abs(first.strides()[order[i - 1]]) < std::abs(first.strides()[dim]); --i) {
       std::swap(order[i - 1], order[i]);
     }
   }
@@ -124,10 +132,12 @@ void Iteration::arrange(std::span<const Value> inputs, std::span<const TensorVie
   for (const std::int64_t dim : order) {
     const int last = sizes.size() - 1;
     const auto continues = [&](const Value& value) {
-      return value.tensor() == nullptr || broadcast_stride(*value.tensor(), all_sizes, innermost[last]) ==
-                                              broadcast_stride(*value.tensor(), all_sizes, dim) * all_sizes[dim];
+      return value.tensor() == nullptr ||
+             broadcast_stride(*value.tensor(), all_sizes, innermost[last]) ==
+                 broadcast_stride(*value.tensor(), all_sizes, dim) * all_sizes[dim];
     };
-    if (last >= 0 && std::ranges::all_of(outputs, continues) && std::ranges::all_of(inputs, continues)) {
+    if (last >= 0 && std::ranges::all_of(outputs, continues) &&
+        std::ranges::all_of(inputs, continues)) {
       sizes[last] *= all_sizes[dim];
       innermost[last] = dim;
     } else {
@@ -138,15 +148,18 @@ void Iteration::arrange(std::span<const Value> inputs, std::span<const TensorVie
 
   const auto add_arranged = [&](Argument::Role role, const TensorView& tensor) {
     Dims strides;
-    for (const std::int64_t dim : innermost) strides.push_back(broadcast_stride(tensor, all_sizes, dim));
-    add(role, tensor, sizes, strides);
+    for (const std::int64_t dim : innermost)
+      strides.push_back(broadcast_stride(tensor, all_sizes, dim));
+    add(role, tensor.as_strided(sizes, strides));
   };
   for (const TensorView& output : outputs) add_arranged(Argument::Role::out, output);
-  for (const Value& input : inputs) input.tensor() != nullptr ? add_arranged(Argument::Role::in, *input.tensor()) : add(input.number());
+  for (const Value& input : inputs)
+    input.tensor() != nullptr ? add_arranged(Argument::Role::in, *input.tensor())
+                              : add(input.number());
 }
 
-void Iteration::add(Argument::Role role, const TensorView& tensor, const Dims& sizes, const Dims& strides) {
-  std::construct_at(&arguments_[count_++], role, tensor.as_strided(sizes, strides));
+void Iteration::add(Argument::Role role, const TensorView& tensor) {
+  std::construct_at(&arguments_[count_++], role, tensor);
 }
 
 void Iteration::add(Scalar number) { std::construct_at(&arguments_[count_++], number); }

@@ -15,17 +15,18 @@ Dims broadcast_sizes(const Checks& check, std::span<const Value> inputs);
 /// Dense strides that keep the inputs' order of dimensions, the earliest input deciding.
 Dims result_strides(const Dims& sizes, std::span<const Value> inputs);
 
-/// The outputs and then the inputs, as a kernel's arguments. The tensors get the same sizes, with as
-/// few dimensions as all their strides allow, in the order of the first output's memory.
+/// The outputs and then the inputs, as a kernel's arguments. The tensors get the same sizes, with
+/// as few dimensions as all their strides allow, in the order of the first output's memory.
 class Iteration {
  public:
-  Iteration(const Checks& check, std::span<const Value> inputs, std::span<const TensorView> outputs);
+  Iteration(const Checks& check, std::span<const Value> inputs,
+            std::span<const TensorView> outputs);
 
   std::span<const Argument> arguments() const { return {arguments_.data(), count_}; }
 
  private:
   void arrange(std::span<const Value> inputs, std::span<const TensorView> outputs);
-  void add(Argument::Role role, const TensorView& tensor, const Dims& sizes, const Dims& strides);
+  void add(Argument::Role role, const TensorView& tensor);
   void add(Scalar number);
 
   std::size_t count_ = 0;

@@ -5,8 +5,8 @@
 
 namespace tiletune::ops {
 
-/// A map for a handful of keys that never forgets. It takes no lock, so it costs a warm call nothing
-/// and survives a fork.
+/// A map for a handful of keys that never forgets. It takes no lock, so it costs a warm call
+/// nothing and survives a fork.
 template <class Key, class Mapped>
 class Memo {
  public:

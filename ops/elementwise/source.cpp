@@ -9,22 +9,29 @@ namespace tiletune::ops {
 namespace {
 
 /// What a value of this type is held in.
-std::string_view held_in(DType dtype) { return cuda_name_of(is_16_bit_float(dtype) ? DType::float32 : dtype); }
+std::string_view held_in(DType dtype) {
+  return cuda_name_of(is_16_bit_float(dtype) ? DType::float32 : dtype);
+}
 
 std::string literal(Scalar value) {
   if (value.dtype() == DType::boolean) return value.as<bool>() ? "true" : "false";
   if (!is_floating(value.dtype())) return fmt::format("{}ULL", value.as<std::uint64_t>());
   const auto real = value.as<double>();
-  return std::isfinite(real) ? fmt::format("{:#}", real)
-                             : fmt::format("bit_cast<double>({:#x}ULL)", std::bit_cast<std::uint64_t>(real));
+  return std::isfinite(real)
+             ? fmt::format("{:#}", real)
+             : fmt::format("bit_cast<double>({:#x}ULL)", std::bit_cast<std::uint64_t>(real));
 }
 
 class Generator {
  public:
   Generator(const Graph& graph, std::span<const TypedNode> types) : graph_(graph), types_(types) {}
 
-  std::string name(int value) const { return fmt::format("{}{}", value < graph_.input_count ? 'x' : 'v', value); }
-  std::string declaration(int value) const { return fmt::format("{} {}", held_in(type(value).dtype), name(value)); }
+  std::string name(int value) const {
+    return fmt::format("{}{}", value < graph_.input_count ? 'x' : 'v', value);
+  }
+  std::string declaration(int value) const {
+    return fmt::format("{} {}", held_in(type(value).dtype), name(value));
+  }
   bool is_number(int value) const { return type(value).standing == ValueType::Standing::number; }
 
   std::string formula(int value) const {
@@ -32,8 +39,10 @@ class Generator {
     if (node.op == "constant") return literal(node.value);
     if (node.op == "cast") return converted(name(node.operands[0]), type(value).dtype);
     std::vector<std::string> operands;
-    for (const int operand : node.operands) operands.push_back(operand_as(operand, types_[value].operands[operands.size()], types_[value].rounds_numbers));
-    return fmt::format("op::{}({})", function(node, type(value).dtype), fmt::join(operands, ", "));
+    for (const int operand : node.operands)
+      operands.push_back(operand_as(operand, types_[value].operands[operands.size()],
+                                    types_[value].rounds_numbers));
+    return fmt::format("op::{}({})", function(node, value), fmt::join(operands, ", "));
   }
 
   /// A result for an output. If that is of another type, it is first rounded to its own.
@@ -53,14 +62,32 @@ class Generator {
   /// Results of a 16-bit type stay unrounded until they are stored, and so do numbers.
   std::string operand_as(int value, DType wanted, bool rounds_numbers) const {
     if (type(value).dtype == wanted) return name(value);
-    const bool stays_wide = is_16_bit_float(wanted) && !rounds_numbers && type(value).standing != ValueType::Standing::tensor;
+    const bool stays_wide = is_16_bit_float(wanted) && !rounds_numbers &&
+                            type(value).standing != ValueType::Standing::tensor;
     return converted(name(value), stays_wide ? DType::float32 : wanted);
   }
 
-  std::string_view function(const Graph::Node& node, DType result) const {
+  bool is_only_stored(int value) const {
+    return std::ranges::none_of(graph_.nodes, [&](const Graph::Node& node) {
+      return std::ranges::count(node.operands, value) > 0;
+    });
+  }
+
+  std::string_view function(const Graph::Node& node, int value) const {
+    const DType result = type(value).dtype;
     if (node.op == "pow" && is_number(node.operands[1])) return "pow_by_number";
     const auto is_wider = [&](int operand) { return type(operand).dtype != result; };
-    if (node.op == "div" && is_16_bit_float(result) && std::ranges::any_of(node.operands, is_wider)) return "div_for_narrowing";
+    if (node.op == "div" && result == DType::float16 && is_only_stored(value)) {
+      const auto is_exact = [&](int operand) {
+        return operand < graph_.input_count && !is_wider(operand);
+      };
+      const int a = node.operands[0];
+      const int b = node.operands[1];
+      if (is_exact(a)) return is_exact(b) ? "div_to_float16<-1>" : "div_to_float16<1>";
+      if (is_exact(b)) return "div_to_float16<0>";
+    }
+    if (node.op == "div" && is_16_bit_float(result) && std::ranges::any_of(node.operands, is_wider))
+      return "div_for_narrowing";
     return node.op;
   }
 
@@ -70,7 +97,8 @@ class Generator {
 
 }  // namespace
 
-std::string generate_source(const Graph& graph, std::span<const TypedNode> types, std::span<const DType> outputs) {
+std::string generate_source(const Graph& graph, std::span<const TypedNode> types,
+                            std::span<const DType> outputs) {
   const Generator generator(graph, types);
   std::string members;
   std::string stores;
@@ -78,7 +106,8 @@ std::string generate_source(const Graph& graph, std::span<const TypedNode> types
   std::vector<std::string> parameters;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     members += fmt::format("  {} y{};\n", held_in(outputs[i]), i);
-    stores += fmt::format("  part.store(y{0}, map([](Results r) {{ return r.y{0}; }}, results));\n", i);
+    stores +=
+        fmt::format("  part.store(y{0}, map([](Results r) {{ return r.y{0}; }}, results));\n", i);
     results.push_back(generator.result(graph.outputs[i], outputs[i]));
     parameters.push_back(fmt::format("auto y{}", i));
   }
@@ -90,12 +119,15 @@ std::string generate_source(const Graph& graph, std::span<const TypedNode> types
     inputs.push_back(generator.declaration(i));
     parameters.push_back(generator.is_number(i) ? inputs.back() : "auto " + generator.name(i));
     values += fmt::format(fmt::runtime(generator.is_number(i) ? ", x{}" : ", in{}.values()"), i);
-    if (!generator.is_number(i)) fetches += fmt::format("  const auto in{0} = part.template fetch<{1}>(x{0});\n", i, outputs.size() + i);
+    if (!generator.is_number(i))
+      fetches += fmt::format("  const auto in{0} = part.template fetch<{1}>(x{0});\n", i,
+                             outputs.size() + i);
   }
 
   std::string body;
   for (int value = graph.input_count; value < std::ssize(types); ++value) {
-    body += fmt::format("  const {} = {};\n", generator.declaration(value), generator.formula(value));
+    body +=
+        fmt::format("  const {} = {};\n", generator.declaration(value), generator.formula(value));
   }
 
   return fmt::format(R"(#include <tiletune/elementwise.cuh>
@@ -113,7 +145,9 @@ __global__ void __launch_bounds__(Config::threads) fused({}) {{
   const auto part = elementwise::part_of<Config>(y0);
 {}  const auto results = map([](auto... x) {{ return compute(x...); }}{});
 {}}}
-)", members, fmt::join(inputs, ", "), body, fmt::join(results, ", "), fmt::join(parameters, ", "), fetches, values, stores);
+)",
+                     members, fmt::join(inputs, ", "), body, fmt::join(results, ", "),
+                     fmt::join(parameters, ", "), fetches, values, stores);
 }
 
 }  // namespace tiletune::ops

@@ -10,15 +10,15 @@ namespace {
 using Standing = ValueType::Standing;
 
 enum class Typing : std::uint8_t {
-  promoted,     ///< The operands' common type.
-  numeric,      ///< The same, but not bool.
-  scaled,       ///< That of the first two. The third multiplies the second.
-  floating,     ///< Integers become float32.
+  promoted,  ///< The operands' common type.
+  numeric,   ///< The same, but not bool.
+  scaled,    ///< That of the first two. The third multiplies the second.
+  floating,  ///< Integers become float32.
   floats_only,
-  comparison,   ///< Compares in the common type, and gives bool.
-  mask_first,   ///< The first is bool, and the result has the others' common type.
+  comparison,  ///< Compares in the common type, and gives bool.
+  mask_first,  ///< The first is bool, and the result has the others' common type.
   mask_last,
-  widened,      ///< The 16-bit floats become float32, as under autocast.
+  widened,  ///< The 16-bit floats become float32, as under autocast.
   cast,
   constant,
 };
@@ -47,7 +47,8 @@ const OperatorInfo& info_of(const Checks& check, const std::string& op) {
 int category(DType dtype) { return dtype == DType::boolean ? 0 : is_floating(dtype) ? 2 : 1; }
 
 bool is_unsigned(DType dtype) {
-  return dtype == DType::uint8 || dtype == DType::uint16 || dtype == DType::uint32 || dtype == DType::uint64;
+  return dtype == DType::uint8 || dtype == DType::uint16 || dtype == DType::uint32 ||
+         dtype == DType::uint64;
 }
 
 DType promote(const Checks& check, DType a, DType b) {
@@ -68,28 +69,34 @@ DType common_type(const Checks& check, std::span<const ValueType> values, Standi
     for (const ValueType& value : values) {
       if (value.standing == level) own = own ? promote(check, *own, value.dtype) : value.dtype;
     }
-    if (own == DType::float64 && level == Standing::number && standing != Standing::number) own = DType::float32;
+    if (own == DType::float64 && level == Standing::number && standing != Standing::number)
+      own = DType::float32;
     if (own && (!result || category(*own) > category(*result))) result = own;
   }
   return result.value();
 }
 
-TypedNode type_of(const Checks& check, const Graph::Node& node, std::span<const ValueType> operands) {
+TypedNode type_of(const Checks& check, const Graph::Node& node,
+                  std::span<const ValueType> operands) {
   const Typing typing = info_of(check, node.op).typing;
   if (typing == Typing::constant) return {{node.value.dtype(), Standing::number}};
   const Standing standing = std::ranges::max(operands, {}, &ValueType::standing).standing;
   if (typing == Typing::cast) {
-    return {{static_cast<DType>(node.value.as<int>()), std::max(standing, Standing::zero_dim)}, {operands[0].dtype}};
+    return {{static_cast<DType>(node.value.as<int>()), std::max(standing, Standing::zero_dim)},
+            {operands[0].dtype}};
   }
 
   const bool has_mask = typing == Typing::mask_first || typing == Typing::mask_last;
   const std::size_t mask = typing == Typing::mask_first ? 0 : 2;
-  const auto values = has_mask || typing == Typing::scaled ? operands.subspan(mask == 0 ? 1 : 0, 2) : operands;
+  const auto values =
+      has_mask || typing == Typing::scaled ? operands.subspan(mask == 0 ? 1 : 0, 2) : operands;
   DType common = common_type(check, values, standing);
-  if (typing == Typing::floating && !is_floating(common)) common = standing == Standing::number ? DType::float64 : DType::float32;
+  if (typing == Typing::floating && !is_floating(common))
+    common = standing == Standing::number ? DType::float64 : DType::float32;
   if (typing == Typing::widened && is_16_bit_float(common)) common = DType::float32;
 
-  if ((typing == Typing::floats_only && !is_floating(common)) || (typing == Typing::numeric && common == DType::boolean)) {
+  if ((typing == Typing::floats_only && !is_floating(common)) ||
+      (typing == Typing::numeric && common == DType::boolean)) {
     check.fail("{} does not take {}", node.op, name_of(common));
   }
   if (typing == Typing::scaled && is_floating(operands[2].dtype) && !is_floating(common)) {
@@ -100,7 +107,8 @@ TypedNode type_of(const Checks& check, const Graph::Node& node, std::span<const 
   }
 
   TypedNode typed{{typing == Typing::comparison ? DType::boolean : common, standing},
-                  std::vector(operands.size(), common), typing == Typing::comparison};
+                  std::vector(operands.size(), common),
+                  typing == Typing::comparison};
   if (has_mask) typed.operands[mask] = DType::boolean;
   return typed;
 }
@@ -109,37 +117,47 @@ TypedNode type_of(const Checks& check, const Graph::Node& node, std::span<const 
 
 ValueType::ValueType(const Value& value)
     : dtype(value.tensor() != nullptr ? value.tensor()->dtype() : value.number().dtype()),
-      standing(value.tensor() == nullptr ? Standing::number : value.tensor()->rank() == 0 ? Standing::zero_dim : Standing::tensor) {}
+      standing(value.tensor() == nullptr     ? Standing::number
+               : value.tensor()->rank() == 0 ? Standing::zero_dim
+                                             : Standing::tensor) {}
 
 void check_graph(const Checks& check, const Graph& graph) {
-  if (graph.input_count < 0 || graph.outputs.empty() || graph.input_count + graph.outputs.size() > max_arguments) {
-    check.fail("it has {} inputs and {} outputs, and needs an output and at most {} of both", graph.input_count,
-               graph.outputs.size(), max_arguments);
+  if (graph.input_count < 0 || graph.outputs.empty() ||
+      graph.input_count + graph.outputs.size() > max_arguments) {
+    check.fail("it has {} inputs and {} outputs, and needs an output and at most {} of both",
+               graph.input_count, graph.outputs.size(), max_arguments);
   }
-  if (graph.nodes.size() > max_fused_nodes) check.fail("it has {} nodes, and the limit is {}", graph.nodes.size(), max_fused_nodes);
+  if (graph.nodes.size() > max_fused_nodes)
+    check.fail("it has {} nodes, and the limit is {}", graph.nodes.size(), max_fused_nodes);
 
   int known = graph.input_count;
   const auto check_references = [&](const std::vector<int>& references) {
     for (const int reference : references) {
-      if (reference < 0 || reference >= known) check.fail("value {} is used before it is computed", reference);
+      if (reference < 0 || reference >= known)
+        check.fail("value {} is used before it is computed", reference);
     }
   };
   for (const Graph::Node& node : graph.nodes) {
     const int wanted = info_of(check, node.op).operands;
-    if (std::ssize(node.operands) != wanted) check.fail("{} takes {} operands, not {}", node.op, wanted, node.operands.size());
-    if (node.op == "cast" && node.value.as<std::uint64_t>() > static_cast<std::uint64_t>(DType::float64)) check.fail("a cast names no type");
+    if (std::ssize(node.operands) != wanted)
+      check.fail("{} takes {} operands, not {}", node.op, wanted, node.operands.size());
+    if (node.op == "cast" &&
+        node.value.as<std::uint64_t>() > static_cast<std::uint64_t>(DType::float64))
+      check.fail("a cast names no type");
     check_references(node.operands);
     ++known;
   }
   check_references(graph.outputs);
 }
 
-std::vector<TypedNode> infer_types(const Checks& check, const Graph& graph, std::span<const ValueType> inputs) {
+std::vector<TypedNode> infer_types(const Checks& check, const Graph& graph,
+                                   std::span<const ValueType> inputs) {
   std::vector<TypedNode> typed;
   for (const ValueType& input : inputs) typed.push_back({input});
   for (const Graph::Node& node : graph.nodes) {
     std::vector<ValueType> operands(node.operands.size());
-    std::ranges::transform(node.operands, operands.begin(), [&](int operand) { return typed[operand].result; });
+    std::ranges::transform(node.operands, operands.begin(),
+                           [&](int operand) { return typed[operand].result; });
     typed.push_back(type_of(check, node, operands));
   }
   return typed;

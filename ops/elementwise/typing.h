@@ -10,7 +10,8 @@
 namespace tiletune::ops {
 
 struct ValueType {
-  /// A lower standing changes a result's type only if its category (bool, integer, float) is higher.
+  /// A lower standing changes a result's type only if its category (bool, integer, float) is
+  /// higher.
   enum class Standing : std::uint8_t { number, zero_dim, tensor };
 
   ValueType() = default;
@@ -35,11 +36,14 @@ struct TypedNode {
 void check_graph(const Checks& check, const Graph& graph);
 
 /// The inputs and then the nodes. Throws if an operator does not take its operands' types.
-std::vector<TypedNode> infer_types(const Checks& check, const Graph& graph, std::span<const ValueType> inputs);
+std::vector<TypedNode> infer_types(const Checks& check, const Graph& graph,
+                                   std::span<const ValueType> inputs);
 
 /// Whether a result may be written to an output of another type: not to a lower category.
 bool can_cast(DType from, DType to);
 
-constexpr bool is_16_bit_float(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
+constexpr bool is_16_bit_float(DType dtype) {
+  return dtype == DType::float16 || dtype == DType::bfloat16;
+}
 
 }  // namespace tiletune::ops

@@ -18,7 +18,8 @@ nb::dict as_dict(const Config& config) {
 
 Config as_config(nb::handle dict) {
   Config config;
-  for (const auto& [name, value] : nb::cast<nb::dict>(dict)) config.set(nb::cast<std::string>(name), nb::cast<std::int64_t>(value));
+  for (const auto& [name, value] : nb::cast<nb::dict>(dict))
+    config.set(nb::cast<std::string>(name), nb::cast<std::int64_t>(value));
   return config;
 }
 
@@ -30,12 +31,15 @@ Dim3 as_dim3(nb::handle triple) {
 /// From the object that `Kernel._plan` returns. Scratch tensors are passed after the arguments.
 Plan as_plan(nb::handle described, const std::string& entry, std::vector<Operand> operands) {
   Plan plan;
-  for (const auto& [dtype, sizes] : nb::cast<std::vector<std::pair<std::string, Sizes>>>(described.attr("scratch"))) {
+  for (const auto& [dtype, sizes] :
+       nb::cast<std::vector<std::pair<std::string, Sizes>>>(described.attr("scratch"))) {
     operands.push_back(Operand::scratch(static_cast<int>(plan.scratch.size())));
     plan.scratch.push_back({parse_dtype(dtype), sizes, true});
   }
-  plan.launches.push_back({entry, as_config(described.attr("config")), as_dim3(described.attr("grid")), as_dim3(described.attr("block")),
-                           as_dim3(described.attr("cluster")), nb::cast<std::int64_t>(described.attr("shared_bytes")), std::move(operands)});
+  plan.launches.push_back(
+      {entry, as_config(described.attr("config")), as_dim3(described.attr("grid")),
+       as_dim3(described.attr("block")), as_dim3(described.attr("cluster")),
+       nb::cast<std::int64_t>(described.attr("shared_bytes")), std::move(operands)});
   return plan;
 }
 
@@ -43,11 +47,14 @@ Plan as_plan(nb::handle described, const std::string& entry, std::vector<Operand
 class UserKernel {
  public:
   /// `roles` maps a position to "out", "inout", "keyed", or "=" and a constant's symbol.
-  UserKernel(KernelSpec spec, const std::vector<std::pair<std::string, Sizes>>& space, const std::map<int, std::string>& roles,
-             const nb::callable& valid, const nb::callable& prefer, const nb::callable& plan)
-      : name_(spec.name), roles_(roles), kernel_(with_rules(std::move(spec), space, roles, valid, prefer, plan)) {}
+  UserKernel(KernelSpec spec, const std::vector<std::pair<std::string, Sizes>>& space,
+             const std::map<int, std::string>& roles, const nb::callable& valid,
+             const nb::callable& prefer, const nb::callable& plan)
+      : name_(spec.name),
+        roles_(roles),
+        kernel_(with_rules(std::move(spec), space, roles, valid, prefer, plan)) {}
 
-  bool run(const nb::args& arguments) const {
+  bool run(const nb::tuple& arguments) const {
     Operands operands(name_);
     if (!operands.add_all_plain(arguments) || !operands.is_plain(false)) return false;
     launch(operands, std::nullopt);
@@ -64,8 +71,10 @@ class UserKernel {
   }
 
  private:
-  static KernelSpec with_rules(KernelSpec spec, const std::vector<std::pair<std::string, Sizes>>& space, const std::map<int, std::string>& roles,
-                               const nb::callable& valid, const nb::callable& prefer, const nb::callable& plan) {
+  static KernelSpec with_rules(KernelSpec spec,
+                               const std::vector<std::pair<std::string, Sizes>>& space,
+                               const std::map<int, std::string>& roles, const nb::callable& valid,
+                               const nb::callable& prefer, const nb::callable& plan) {
     spec.source += "\n// " + spec.entry;  // The key holds the source, but not an algorithm's entry.
     Algorithm& algorithm = spec.algorithms.emplace_back();
     for (const auto& [name, values] : space) algorithm.space.push_back({name, values});
@@ -77,10 +86,12 @@ class UserKernel {
       const nb::gil_scoped_acquire gil;
       return as_config(prefer(problem));
     };
-    algorithm.plan = [plan, roles, entry = std::exchange(spec.entry, {})](const Config& config, const Problem& problem) {
+    algorithm.plan = [plan, roles, entry = std::exchange(spec.entry, {})](const Config& config,
+                                                                          const Problem& problem) {
       std::vector<Operand> operands;
       for (int i = 0; i < problem.argument_count(); ++i) {
-        if (!roles.contains(i) || !roles.at(i).starts_with('=')) operands.push_back(Operand::argument(i));
+        if (!roles.contains(i) || !roles.at(i).starts_with('='))
+          operands.push_back(Operand::argument(i));
       }
       const nb::gil_scoped_acquire gil;
       return as_plan(plan(as_dict(config), problem), entry, std::move(operands));
@@ -95,16 +106,19 @@ class UserKernel {
     } room;
     std::size_t count = 0;
     for (const Value& value : operands.values()) {
-      std::construct_at(&room.arguments[count++], value.tensor() != nullptr ? in(*value.tensor()) : Argument(value.number()));
+      std::construct_at(&room.arguments[count++],
+                        value.tensor() != nullptr ? in(*value.tensor()) : Argument(value.number()));
     }
     for (const auto& [position, role] : roles_) {
       if (position < 0 || static_cast<std::size_t>(position) >= count) {
-        detail::fail("{}: argument {}, counting from 0, has a role, and the call has {} arguments", name_, position, count);
+        detail::fail("{}: argument {}, counting from 0, has a role, and the call has {} arguments",
+                     name_, position, count);
       }
       Argument& argument = room.arguments[position];
       const bool is_keyed = role == "keyed";
       if (argument.is_tensor() == is_keyed || is_floating(argument.value.dtype())) {
-        detail::fail("{}: argument {} must be {}", name_, position, is_keyed ? "an integer" : "a tensor");
+        detail::fail("{}: argument {} must be {}", name_, position,
+                     is_keyed ? "an integer" : "a tensor");
       }
       using enum Argument::Role;
       argument.role = is_keyed ? keyed : role == "out" ? out : role == "inout" ? inout : constant;
@@ -133,7 +147,8 @@ void bind_kernel(nb::module_& module) {
 
   nb::class_<Problem>(module, "Problem")
       .def_prop_ro("gpu", &Problem::gpu)
-      .def("dtype", [](const Problem& problem, int argument) { return name_of(problem.dtype(argument)); })
+      .def("dtype",
+           [](const Problem& problem, int argument) { return name_of(problem.dtype(argument)); })
       .def("rank", &Problem::rank)
       .def("numel", &Problem::numel)
       .def("size", &Problem::size)
@@ -157,8 +172,9 @@ void bind_kernel(nb::module_& module) {
       .def_rw("ignored_sizes", &KernelSpec::ignored_sizes);
 
   nb::class_<UserKernel>(module, "Kernel")
-      .def(nb::init<KernelSpec, const std::vector<std::pair<std::string, Sizes>>&, const std::map<int, std::string>&,
-                    const nb::callable&, const nb::callable&, const nb::callable&>())
+      .def(nb::init<KernelSpec, const std::vector<std::pair<std::string, Sizes>>&,
+                    const std::map<int, std::string>&, const nb::callable&, const nb::callable&,
+                    const nb::callable&>())
       .def("run", &UserKernel::run)
       .def("launch", &UserKernel::launch_list, nb::arg(), nb::arg().none());
 }

@@ -13,9 +13,11 @@ void check_signals() {
 
 /// A setting that Python spells as its environment variable does.
 template <class Choice>
-void def_choice(nb::class_<Settings>& settings, const char* name, Choice Settings::* member, Choice (*parse)(std::string_view)) {
-  settings.def_prop_rw(name, [=](const Settings& self) { return detail::name_of(self.*member); },
-                       [=](Settings& self, std::string_view text) { self.*member = parse(text); });
+void def_choice(nb::class_<Settings>& settings, const char* name, Choice Settings::* member,
+                Choice (*parse)(std::string_view)) {
+  settings.def_prop_rw(
+      name, [=](const Settings& self) { return detail::name_of(self.*member); },
+      [=](Settings& self, std::string_view text) { self.*member = parse(text); });
 }
 
 void bind_runtime(nb::module_& module) {
@@ -37,7 +39,8 @@ void bind_runtime(nb::module_& module) {
   module.def("prepare", prepare);
   module.def("stats", [] {
     const auto [compiled, timed, tuned, reused] = stats();
-    return std::map<std::string, std::int64_t>{{"compiled", compiled}, {"timed", timed}, {"tuned", tuned}, {"reused", reused}};
+    return std::map<std::string, std::int64_t>{
+        {"compiled", compiled}, {"timed", timed}, {"tuned", tuned}, {"reused", reused}};
   });
 }
 

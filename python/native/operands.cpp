@@ -13,7 +13,8 @@ using detail::fail;
 std::optional<DType> dtype_of_dlpack(DLDataType type) {
   using enum DType;
   const auto by_width = [&](std::array<DType, 4> choices) -> std::optional<DType> {
-    const auto* const found = std::ranges::find(choices, type.bits, [](DType dtype) { return 8 * size_of(dtype); });
+    const auto* const found =
+        std::ranges::find(choices, type.bits, [](DType dtype) { return 8 * size_of(dtype); });
     return found == choices.end() || type.lanes != 1 ? std::nullopt : std::optional(*found);
   };
   switch (type.code) {
@@ -36,7 +37,8 @@ DType parse_dtype(std::string_view name) {
 }
 
 void Operands::add_value(const Value& value) {
-  if (value_count_ == max_arguments) fail("{}: a call has at most {} arguments", op_, max_arguments);
+  if (value_count_ == max_arguments)
+    fail("{}: a call has at most {} arguments", op_, max_arguments);
   std::construct_at(&values_[value_count_++], value);
 }
 
@@ -57,23 +59,28 @@ bool Operands::add_number(nb::handle object) {
   return true;
 }
 
-bool Operands::add_tensor(const DLTensor& tensor, nb::handle owner) {
-  const bool emulated = detail::Process::get().backend.load(std::memory_order_relaxed) == Backend::emulator;
+bool Operands::add_tensor(const DLTensor& tensor) {
+  const bool emulated =
+      detail::Process::get().backend.load(std::memory_order_relaxed) == Backend::emulator;
   const DLDeviceType type = tensor.device.device_type;
   if (emulated ? type != kDLCPU : type != kDLCUDA && type != kDLCUDAManaged) return false;
   if (tensor_count_ > 0 && tensor.device.device_id != device_.device_id) return false;
   device_ = tensor.device;
 
   const std::optional<DType> dtype = dtype_of_dlpack(tensor.dtype);
-  if (!dtype) fail("{}: {} tensors are not supported", op_, tensor.dtype.code == kDLComplex ? "complex" : "8-bit and 4-bit float");
-  if (tensor.ndim > max_rank) fail("{}: a tensor has {} dimensions, and the limit is {}", op_, tensor.ndim, max_rank);
+  if (!dtype)
+    fail("{}: {} tensors are not supported", op_,
+         tensor.dtype.code == kDLComplex ? "complex" : "8-bit and 4-bit float");
+  if (tensor.ndim > max_rank)
+    fail("{}: a tensor has {} dimensions, and the limit is {}", op_, tensor.ndim, max_rank);
   const Dims sizes(std::span(tensor.shape, tensor.ndim));
   const Dims strides = tensor.strides != nullptr ? Dims(std::span(tensor.strides, tensor.ndim))
                                                  : TensorView(nullptr, *dtype, sizes).strides();
   add_value(*(tensors_.data() + tensor_count_));
-  const TensorView& view = *std::construct_at(&tensors_[tensor_count_], static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
-                                              *dtype, sizes, strides, emulated ? 0 : device_.device_id);
-  owners_[tensor_count_++] = owner.ptr();
+  const TensorView& view = *std::construct_at(
+      &tensors_[tensor_count_], static_cast<std::byte*>(tensor.data) + tensor.byte_offset, *dtype,
+      sizes, strides, emulated ? 0 : device_.device_id);
+  ++tensor_count_;
   return view.data() != nullptr || view.numel() == 0;
 }
 
@@ -81,10 +88,10 @@ bool Operands::add_plain(nb::handle object) {
   const Torch* const torch = Torch::get();
   if (torch == nullptr || !torch->is_tensor(object)) return add_number(object);
   DLTensor tensor;
-  return torch->is_plain(object) && torch->describe(object, tensor) && add_tensor(tensor, object);
+  return torch->is_plain(object) && torch->describe(object, tensor) && add_tensor(tensor);
 }
 
-bool Operands::add_all_plain(const nb::args& objects) {
+bool Operands::add_all_plain(const nb::tuple& objects) {
   for (const nb::handle object : objects) {
     if (!add_plain(object)) return false;
   }
@@ -95,30 +102,32 @@ void Operands::add(nb::handle object) {
   if (add_number(object)) return;
   DLTensor tensor;
   if (PyCapsule_IsValid(object.ptr(), "dltensor_versioned") != 0) {
-    tensor = static_cast<DLManagedTensorVersioned*>(nb::borrow<nb::capsule>(object).data())->dl_tensor;
+    tensor =
+        static_cast<DLManagedTensorVersioned*>(nb::borrow<nb::capsule>(object).data())->dl_tensor;
   } else if (PyCapsule_IsValid(object.ptr(), "dltensor") != 0) {
     tensor = static_cast<DLManagedTensor*>(nb::borrow<nb::capsule>(object).data())->dl_tensor;
   } else if (Torch::get() == nullptr || !Torch::get()->is_tensor(object)) {
-    fail("{}: an argument is a {}, and must be a tensor or a number", op_, nb::inst_name(object).c_str());
+    fail("{}: an argument is a {}, and must be a tensor or a number", op_,
+         nb::inst_name(object).c_str());
   } else if (!Torch::get()->describe(object, tensor)) {
     fail("{}: a tensor is sparse, quantised or has no memory of its own", op_);
   }
-  if (add_tensor(tensor, object)) return;
-  if (settings().device == Backend::emulator) fail("{}: the device is the emulator, which takes only CPU tensors", op_);
-  if (tensor.device.device_type == kDLCUDA) fail("{}: the tensors are on different GPUs, or one has no memory", op_);
-  fail("{}: a tensor is not on a GPU. To run kernels on the CPU, set TILETUNE_DEVICE=emulator", op_);
+  if (add_tensor(tensor)) return;
+  if (settings().device == Backend::emulator)
+    fail("{}: the device is the emulator, which takes only CPU tensors", op_);
+  if (tensor.device.device_type == kDLCUDA)
+    fail("{}: the tensors are on different GPUs, or one has no memory", op_);
+  fail("{}: a tensor is not on a GPU. To run kernels on the CPU, set TILETUNE_DEVICE=emulator",
+       op_);
 }
 
 bool Operands::is_plain(bool autocasts) const {
-  return tensor_count_ > 0 && Torch::get()->is_plain_mode() && !(autocasts && Torch::get()->is_autocasting());
+  return tensor_count_ > 0 && Torch::get()->is_plain_mode() &&
+         !(autocasts && Torch::get()->is_autocasting());
 }
 
 nb::object Operands::add_empty(const Dims& sizes, const Dims& strides, DType dtype) {
-  const auto like = std::ranges::find_if(tensors(), [&](const TensorView& tensor) {
-    return tensor.dtype() == dtype && tensor.sizes() == sizes && tensor.strides() == strides;
-  });
-  nb::object empty = like != tensors().end() ? Torch::get()->empty_like(owners_[like - tensors().begin()])
-                                             : Torch::get()->empty(sizes, strides, dtype, owners_[0]);
+  nb::object empty = Torch::get()->empty(sizes, strides, dtype, device_);
   add(empty);
   return empty;
 }

@@ -21,7 +21,7 @@ class Operands {
 
   /// False if one of them needs the Python code.
   bool add_plain(nb::handle object);
-  bool add_all_plain(const nb::args& objects);
+  bool add_all_plain(const nb::tuple& objects);
   /// Throws if it is not a tensor, a capsule or a number.
   void add(nb::handle object);
 
@@ -40,7 +40,7 @@ class Operands {
  private:
   bool add_number(nb::handle object);
   /// False if it is not on the same device as the others.
-  bool add_tensor(const DLTensor& tensor, nb::handle owner);
+  bool add_tensor(const DLTensor& tensor);
   void add_value(const Value& value);
 
   std::string_view op_;
@@ -48,7 +48,6 @@ class Operands {
   TorchAllocator allocator_;
   std::size_t value_count_ = 0;
   std::size_t tensor_count_ = 0;
-  std::array<PyObject*, max_arguments> owners_;
   union {  // These two are left unconstructed: most calls use a tenth of them.
     std::array<Value, max_arguments> values_;
   };

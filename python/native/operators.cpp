@@ -14,7 +14,8 @@ class Placeholders {
     for (const nb::handle operand : operands) {
       if (std::pair<std::string, std::size_t> described; nb::try_cast(operand, described)) {
         const Dims sizes = described.second == 0 ? Dims{} : Dims{1};
-        values.emplace_back(tensors_[values.size()] = {nullptr, parse_dtype(described.first), sizes});
+        values.emplace_back(
+            tensors_[values.size()] = {nullptr, parse_dtype(described.first), sizes});
       } else {
         Operands number(op);
         number.add(operand);
@@ -31,10 +32,13 @@ class Placeholders {
 
 class Program {
  public:
-  Program(const std::string& name, int input_count, const std::vector<NodeTuple>& nodes, const std::vector<int>& outputs, bool autocasts)
-      : name_(name), fused_(name, make_graph(name, input_count, nodes, outputs)), autocasts_(autocasts) {}
+  Program(const std::string& name, int input_count, const std::vector<NodeTuple>& nodes,
+          const std::vector<int>& outputs, bool autocasts)
+      : name_(name),
+        fused_(name, make_graph(name, input_count, nodes, outputs)),
+        autocasts_(autocasts) {}
 
-  nb::object run(nb::handle out, const nb::args& arguments) const {
+  nb::object run(nb::handle out, const nb::tuple& arguments) const {
     Operands operands(name_);
     if (!operands.add_all_plain(arguments) || !operands.is_plain(autocasts_)) return nb::none();
     const std::span<const Value> inputs = operands.values();
@@ -42,7 +46,8 @@ class Program {
 
     nb::object result = nb::borrow(out);
     if (!out.is_none()) {
-      const bool is_ready = operands.add_plain(out) && operands.values().back().tensor() != nullptr &&
+      const bool is_ready = operands.add_plain(out) &&
+                            operands.values().back().tensor() != nullptr &&
                             operands.tensors().back().sizes() == results.sizes;
       if (!is_ready) return nb::none();
       Torch::get()->mark_written(out);
@@ -50,7 +55,8 @@ class Program {
       result = operands.add_empty(results.sizes, results.strides, results.dtypes[0]);
     } else {
       nb::list all;
-      for (const DType dtype : results.dtypes) all.append(operands.add_empty(results.sizes, results.strides, dtype));
+      for (const DType dtype : results.dtypes)
+        all.append(operands.add_empty(results.sizes, results.strides, dtype));
       result = nb::tuple(all);
     }
     launch(operands, inputs.size(), std::nullopt);
@@ -66,19 +72,25 @@ class Program {
 
   std::vector<std::string_view> result_types(const nb::list& inputs) const {
     std::vector<std::string_view> names;
-    for (const DType dtype : fused_.results(Placeholders(name_, inputs).values).dtypes) names.push_back(name_of(dtype));
+    for (const DType dtype : fused_.results(Placeholders(name_, inputs).values).dtypes)
+      names.push_back(name_of(dtype));
     return names;
   }
 
-  std::string source(const nb::list& inputs) const { return fused_.source(Placeholders(name_, inputs).values); }
+  std::string source(const nb::list& inputs) const {
+    return fused_.source(Placeholders(name_, inputs).values);
+  }
 
  private:
-  static Graph make_graph(const std::string& name, int input_count, const std::vector<NodeTuple>& nodes, const std::vector<int>& outputs) {
+  static Graph make_graph(const std::string& name, int input_count,
+                          const std::vector<NodeTuple>& nodes, const std::vector<int>& outputs) {
     Graph graph{input_count, {}, outputs};
     for (const auto& [op, references, value] : nodes) {
       Operands number(name);
       if (op != "cast") number.add(value);
-      const Scalar scalar = op == "cast" ? Scalar(static_cast<int>(parse_dtype(nb::cast<std::string>(value)))) : number.values()[0].number();
+      const Scalar scalar =
+          op == "cast" ? Scalar(static_cast<int>(parse_dtype(nb::cast<std::string>(value))))
+                       : number.values()[0].number();
       graph.nodes.push_back({op, references, scalar});
     }
     return graph;
@@ -87,7 +99,8 @@ class Program {
   void launch(Operands& operands, std::size_t input_count, StreamChoice choice) const {
     const Stream stream = operands.stream(choice);
     const nb::gil_scoped_release release;
-    fused_(operands.values().first(input_count), operands.tensors().last(operands.values().size() - input_count), stream);
+    fused_(operands.values().first(input_count),
+           operands.tensors().last(operands.values().size() - input_count), stream);
   }
 
   std::string name_;
@@ -106,7 +119,8 @@ nb::object run_softmax(nb::handle input, int dim) {
   Operands operands("softmax");
   if (!operands.add_plain(input) || !operands.is_plain(true)) return nb::none();
   const TensorView& x = operands.tensors()[0];
-  nb::object result = operands.add_empty(x.sizes(), TensorView(nullptr, x.dtype(), x.sizes()).strides(), x.dtype());
+  nb::object result =
+      operands.add_empty(x.sizes(), TensorView(nullptr, x.dtype(), x.sizes()).strides(), x.dtype());
   launch_softmax(operands, dim, std::nullopt);
   return result;
 }
@@ -115,19 +129,26 @@ nb::object run_softmax(nb::handle input, int dim) {
 
 void bind_operators(nb::module_& module) {
   nb::class_<Program>(module, "Program")
-      .def(nb::init<const std::string&, int, const std::vector<NodeTuple>&, const std::vector<int>&, bool>())
-      .def("run", &Program::run, nb::arg().none(), nb::arg("arguments"))
-      .def("launch", nb::overload_cast<const nb::list&, const nb::list&, StreamChoice>(&Program::launch, nb::const_), nb::arg(), nb::arg(), nb::arg().none())
+      .def(nb::init<const std::string&, int, const std::vector<NodeTuple>&, const std::vector<int>&,
+                    bool>())
+      .def("run", &Program::run, nb::arg().none(), nb::arg())
+      .def("launch",
+           nb::overload_cast<const nb::list&, const nb::list&, StreamChoice>(&Program::launch,
+                                                                             nb::const_),
+           nb::arg(), nb::arg(), nb::arg().none())
       .def("result_types", &Program::result_types)
       .def("source", &Program::source);
 
   module.def("run_softmax", run_softmax, nb::arg().none(), nb::arg());
-  module.def("launch_softmax", [](nb::handle input, int dim, nb::handle output, StreamChoice stream) {
-    Operands operands("softmax");
-    operands.add(input);
-    operands.add(output);
-    launch_softmax(operands, dim, stream);
-  }, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def(
+      "launch_softmax",
+      [](nb::handle input, int dim, nb::handle output, StreamChoice stream) {
+        Operands operands("softmax");
+        operands.add(input);
+        operands.add(output);
+        launch_softmax(operands, dim, stream);
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace tiletune::python

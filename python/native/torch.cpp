@@ -11,7 +11,8 @@ namespace {
 template <class... Handles>
 nb::object call(nb::handle function, Handles... arguments) {
   const std::array<PyObject*, sizeof...(Handles)> pointers{arguments.ptr()...};
-  PyObject* const result = PyObject_Vectorcall(function.ptr(), pointers.data(), pointers.size(), nullptr);
+  PyObject* const result =
+      PyObject_Vectorcall(function.ptr(), pointers.data(), pointers.size(), nullptr);
   if (result == nullptr) throw nb::python_error();
   return nb::steal(result);
 }
@@ -20,7 +21,8 @@ bool is_true(const nb::object& flag) { return flag.ptr() == Py_True; }
 
 nb::tuple as_tuple(const Dims& dims) {
   auto tuple = nb::steal<nb::tuple>(PyTuple_New(dims.size()));
-  for (int i = 0; i < dims.size(); ++i) PyTuple_SET_ITEM(tuple.ptr(), i, PyLong_FromLongLong(dims[i]));
+  for (int i = 0; i < dims.size(); ++i)
+    PyTuple_SET_ITEM(tuple.ptr(), i, PyLong_FromLongLong(dims[i]));
   return tuple;
 }
 
@@ -39,13 +41,20 @@ Torch::Torch(const nb::module_& torch)
       deterministic_(torch.attr("_C").attr("_get_deterministic_algorithms")),
       forward_ad_(nb::module_::import_("torch.autograd.forward_ad")),
       level_name_(nb::steal(PyUnicode_InternFromString("_current_level"))),
-      empty_like_(torch.attr("empty_like")),
-      empty_strided_(torch.attr("empty_strided")),
+      // What torch.compile's own code allocates with. They skip the dispatcher, and save a
+      // microsecond.
+      empty_on_cpu_(torch.attr("_C").attr("_dynamo").attr("guards").attr("_empty_strided_cpu")),
+      empty_on_current_gpu_(
+          torch.attr("_C").attr("_dynamo").attr("guards").attr("_empty_strided_cuda")),
+      current_gpu_(nb::getattr(torch.attr("_C"), "_cuda_getDevice", nb::none())),
       increment_version_(torch.attr("_C").attr("_increment_version")),
       exchange_(static_cast<const DLPackExchangeAPI*>(
           nb::cast<nb::capsule>(tensor_type_.attr("__dlpack_c_exchange_api__")).data())) {
+  for (std::size_t i = 0; i < dtypes_.size(); ++i)
+    dtypes_[i] = torch.attr(name_of(static_cast<DType>(i)).data());
   if (exchange_->header.version.major != DLPACK_MAJOR_VERSION) {
-    detail::fail("tiletune: this PyTorch speaks DLPack {}, and tiletune needs an upgrade to use it", exchange_->header.version.major);
+    detail::fail("tiletune: this PyTorch speaks DLPack {}, and tiletune needs an upgrade to use it",
+                 exchange_->header.version.major);
   }
 }
 
@@ -78,26 +87,38 @@ bool Torch::describe(nb::handle tensor, DLTensor& description) const {
 
 CUstream_st* Torch::current_stream(DLDevice device) const {
   void* stream = nullptr;
-  if (device.device_type == kDLCUDA && exchange_->current_work_stream(device.device_type, device.device_id, &stream) != 0) {
+  if (device.device_type == kDLCUDA &&
+      exchange_->current_work_stream(device.device_type, device.device_id, &stream) != 0) {
     throw nb::python_error();
   }
   return static_cast<CUstream_st*>(stream);
 }
 
-nb::object Torch::empty_like(nb::handle tensor) const { return call(empty_like_, tensor); }
-
-nb::object Torch::empty(const Dims& sizes, const Dims& strides, DType dtype, nb::handle on_device_of) const {
-  return empty_strided_(as_tuple(sizes), as_tuple(strides), nb::arg("dtype") = torch_.attr(std::string(name_of(dtype)).c_str()),
-                        nb::arg("device") = on_device_of.attr("device"));
+nb::object Torch::empty(const Dims& sizes, const Dims& strides, DType dtype,
+                        DLDevice device) const {
+  const nb::tuple size_tuple = as_tuple(sizes);
+  const nb::tuple stride_tuple = as_tuple(strides);
+  const nb::handle type = dtypes_[static_cast<int>(dtype)];
+  if (device.device_type == kDLCPU || device.device_id == PyLong_AsLong(call(current_gpu_).ptr())) {
+    return call(device.device_type == kDLCPU ? empty_on_cpu_ : empty_on_current_gpu_,
+                nb::handle(size_tuple), nb::handle(stride_tuple), type);
+  }
+  return torch_.attr("empty_strided")(
+      size_tuple, stride_tuple, nb::arg("dtype") = type,
+      nb::arg("device") = torch_.attr("device")("cuda", device.device_id));
 }
 
-void Torch::mark_written(nb::handle tensor) const { call(increment_version_, nb::handle(nb::make_tuple(tensor))); }
+void Torch::mark_written(nb::handle tensor) const {
+  call(increment_version_, nb::handle(nb::make_tuple(tensor)));
+}
 
 void* TorchAllocator::allocate(std::size_t bytes, int, CUstream_st*) {
   auto size = static_cast<std::int64_t>(bytes);
   DLTensor wanted{nullptr, device, 1, {kDLUInt, 8, 1}, &size, nullptr, 0};
   std::string cause;
-  const auto note = [](void* context, const char*, const char* message) { *static_cast<std::string*>(context) = message; };
+  const auto note = [](void* context, const char*, const char* message) {
+    *static_cast<std::string*>(context) = message;
+  };
   if (Torch::get()->exchange().managed_tensor_allocator(&wanted, &held_, &cause, note) != 0) {
     detail::fail("cannot allocate {} bytes of scratch: {}", bytes, cause);
   }

@@ -1,4 +1,5 @@
-// PyTorch as its Python module shows it. We do not link against it, so one build serves every version.
+// PyTorch as its Python module shows it. We do not link against it, so one build serves every
+// version.
 #pragma once
 
 #include <dlpack/dlpack.h>
@@ -31,8 +32,7 @@ class Torch {
   bool describe(nb::handle tensor, DLTensor& description) const;
   CUstream_st* current_stream(DLDevice device) const;
 
-  nb::object empty_like(nb::handle tensor) const;
-  nb::object empty(const Dims& sizes, const Dims& strides, DType dtype, nb::handle on_device_of) const;
+  nb::object empty(const Dims& sizes, const Dims& strides, DType dtype, DLDevice device) const;
   /// Tells autograd that the tensor has been overwritten.
   void mark_written(nb::handle tensor) const;
 
@@ -45,8 +45,11 @@ class Torch {
 
   nb::module_ torch_;
   nb::object tensor_type_, parameter_type_;
-  nb::object requires_grad_, is_neg_, grad_enabled_, dispatch_modes_, tracing_, autocasting_, deterministic_;
-  nb::object forward_ad_, level_name_, empty_like_, empty_strided_, increment_version_;
+  nb::object requires_grad_, is_neg_, grad_enabled_, dispatch_modes_, tracing_, autocasting_,
+      deterministic_;
+  nb::object forward_ad_, level_name_, empty_on_cpu_, empty_on_current_gpu_, current_gpu_,
+      increment_version_;
+  std::array<nb::object, static_cast<int>(DType::float64) + 1> dtypes_;
   const DLPackExchangeAPI* exchange_;
 };
 

@@ -24,7 +24,7 @@ def with_python_numbers(operands: Sequence[Any]) -> Sequence[Any]:
 
 def run(program: Program, out: Any, *operands: Any) -> Any:
     """The program's result, or a tuple of them if it has several."""
-    if not is_compiling() and (result := program.run(out, *operands)) is not None:
+    if not is_compiling() and (result := program.run(out, operands)) is not None:
         return result
 
     if any(isinstance(operand, Symbol) for operand in operands):

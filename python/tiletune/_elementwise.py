@@ -66,7 +66,9 @@ def _clamp_derivative(g: Any, y: Any, x: Any, low: Any, high: Any) -> tuple[Any,
 
 
 def _gelu_derivative(g: Any, y: Any, x: Any) -> tuple[Any]:
-    return (g * ((1 + erf(x * math.sqrt(0.5))) * 0.5 + x * exp(-0.5 * x * x) * (2 * math.pi) ** -0.5),)
+    return (
+        g * ((1 + erf(x * math.sqrt(0.5))) * 0.5 + x * exp(-0.5 * x * x) * (2 * math.pi) ** -0.5),
+    )
 
 
 def _gelu_tanh_derivative(g: Any, y: Any, x: Any) -> tuple[Any]:
@@ -109,15 +111,31 @@ _DIVISIONS = {
 _POW = _operator("pow", 2, _pow_derivative)
 _RELU = _operator("relu", 1, lambda g, y, x: (where(x <= 0, 0, g),))
 _SILU = _operator("silu", 1, lambda g, y, x: (g * sigmoid(x) * (1 + x * (1 - sigmoid(x))),))
-_GELUS = {"none": _operator("gelu", 1, _gelu_derivative), "tanh": _operator("gelu_tanh", 1, _gelu_tanh_derivative)}
+_GELUS = {
+    "none": _operator("gelu", 1, _gelu_derivative),
+    "tanh": _operator("gelu_tanh", 1, _gelu_tanh_derivative),
+}
 _CLAMP = _operator("clamp", 3, _clamp_derivative)
-_CLAMP_MIN = _operator("clamp_min", 2, lambda g, y, x, low: (where(x >= low, g, 0), where(x < low, g, 0)))
-_CLAMP_MAX = _operator("clamp_max", 2, lambda g, y, x, high: (where(x <= high, g, 0), where(x > high, g, 0)))
-_WHERE = _operator("where", 3, lambda g, y, mask, a, b: (None, where(mask, g, 0), where(mask, 0, g)))
+_CLAMP_MIN = _operator(
+    "clamp_min", 2, lambda g, y, x, low: (where(x >= low, g, 0), where(x < low, g, 0))
+)
+_CLAMP_MAX = _operator(
+    "clamp_max", 2, lambda g, y, x, high: (where(x <= high, g, 0), where(x > high, g, 0))
+)
+_WHERE = _operator(
+    "where", 3, lambda g, y, mask, a, b: (None, where(mask, g, 0), where(mask, 0, g))
+)
 _MASKED_ADD = _operator("masked_add", 3, lambda g, y, a, b, mask: (g, where(mask, g, 0), None))
 _CASTS = {
     name: single("cast", 1, name)
-    for name in ("bool", "bfloat16", "float16", "float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+    for name in (
+        "bool",
+        "bfloat16",
+        "float16",
+        "float32",
+        "float64",
+        *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    )
 }
 
 
@@ -145,13 +163,16 @@ def div(
 ) -> Tensor:
     """As torch.div, but correctly rounded also where `other` is a number.
 
-    With precision="fast", float32 is within 2 units in the last place while |other| is between
+    With precision="fast", float32 is within 2.5 units in the last place while |other| is between
     2^-126 and 2^126. The rounding modes are always exact.
     """
-    program = _DIVISIONS.get((rounding_mode, "high" if rounding_mode and precision == "fast" else precision))
+    program = _DIVISIONS.get(
+        (rounding_mode, "high" if rounding_mode and precision == "fast" else precision)
+    )
     if program is None:
         raise native.Error(
-            f"div: rounding_mode is {rounding_mode!r} and precision {precision!r}; they must be None, 'trunc' or 'floor', and 'high' or 'fast'"
+            f"div: rounding_mode is {rounding_mode!r} and precision {precision!r}; "
+            "they must be None, 'trunc' or 'floor', and 'high' or 'fast'"
         )
     return run(program, out, input, other)
 
@@ -177,14 +198,22 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     return _activate(_SILU, input, inplace)
 
 
-def gelu(input: Tensor, approximate: Literal["none", "tanh"] = "none", *, out: Tensor | None = None) -> Tensor:
+def gelu(
+    input: Tensor, approximate: Literal["none", "tanh"] = "none", *, out: Tensor | None = None
+) -> Tensor:
     """As torch.nn.functional.gelu."""
     if approximate not in _GELUS:
         raise native.Error(f"gelu: approximate is {approximate!r}, and must be 'none' or 'tanh'")
     return run(_GELUS[approximate], out, input)
 
 
-def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
+def clamp(
+    input: Tensor,
+    min: Operand | None = None,
+    max: Operand | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
     """As torch.clamp."""
     if min is None and max is None:
         raise native.Error("clamp: it needs min or max")
@@ -195,7 +224,9 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None,
     return run(_CLAMP, out, input, min, max)
 
 
-def where(condition: Tensor, input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+def where(
+    condition: Tensor, input: Operand, other: Operand, *, out: Tensor | None = None
+) -> Tensor:
     """As torch.where."""
     return run(_WHERE, out, condition, input, other)
 

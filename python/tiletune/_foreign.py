@@ -20,7 +20,9 @@ class Library:
             raise native.Error(f"{name}: it needs a tensor, and is given ({kinds})")
         homes = sorted({type(array).__module__.partition(".")[0] for array in self.arrays})
         if homes not in (["cupy"], ["numpy"]):
-            raise native.Error(f"{name}: tensors must all be PyTorch's or all CuPy's, not of {' and '.join(homes)}")
+            raise native.Error(
+                f"{name}: tensors must all be PyTorch's or all CuPy's, not of {' and '.join(homes)}"
+            )
         self._module = sys.modules[homes[0]]
         self._on_gpu = homes == ["cupy"]
 
@@ -33,7 +35,9 @@ class Library:
     def export(self, operands: Sequence[Any]) -> list[Any]:
         # We run on the array's own stream, so it need not wait for anything.
         stream = -1 if self._on_gpu else None
-        return [x.__dlpack__(stream=stream, max_version=(1, 0)) if is_array(x) else x for x in operands]
+        return [
+            x.__dlpack__(stream=stream, max_version=(1, 0)) if is_array(x) else x for x in operands
+        ]
 
     def empty(self, shape: Sequence[int], dtype: Any, order: Sequence[int] | None = None) -> Any:
         order = order or range(len(shape))
@@ -76,7 +80,9 @@ def run_softmax(input: Any, dim: int) -> Any:
     return output
 
 
-def run_kernel(name: str, kernel: native.Kernel, operands: Sequence[Any], written: Sequence[int]) -> None:
+def run_kernel(
+    name: str, kernel: native.Kernel, operands: Sequence[Any], written: Sequence[int]
+) -> None:
     library = Library(name, operands)
     for position, operand in enumerate(operands):
         if position in written:

@@ -23,8 +23,12 @@ class Fused:
         name = name if name.isidentifier() else "fused"
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters.values()
-        if not 0 < len(parameters) <= MAX_INPUTS or any(p.kind not in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters):
-            raise native.Error(f"{name}: a fused function has from 1 to {MAX_INPUTS} plain parameters")
+        if not 0 < len(parameters) <= MAX_INPUTS or any(
+            p.kind not in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters
+        ):
+            raise native.Error(
+                f"{name}: a fused function has from 1 to {MAX_INPUTS} plain parameters"
+            )
 
         def results(*inputs: Any) -> list[Any]:
             result = function(*inputs)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tiletune._program import MAX_NODES, Program, Symbol, Trace, parse
 
 Derivative = Callable[..., Sequence[Any]]
-"""Takes a result's gradient, the result and the operands. Gives each operand's gradient, or None."""
+"""From a result's gradient, the result and the operands, each operand's gradient or None."""
 
 DERIVATIVES: dict[str, Derivative] = {"cast": lambda g, y, x: (g,), "widen": lambda g, y, x: (g,)}
 """An operator that is not here has a gradient of zero."""

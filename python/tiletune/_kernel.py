@@ -118,8 +118,13 @@ class Kernel:
                 _dim3(title, "grid", grid(config, problem)),
                 _dim3(title, "block", block(config, problem) if block else config["threads"]),
                 _dim3(title, "cluster", cluster(config, problem) if cluster else 1),
-                _integers(title, "shared_bytes", shared_bytes(config, problem) if shared_bytes else 0)[0],
-                [(dtype_name(dtype), _integers(title, "a scratch shape", shape)) for dtype, shape in (scratch(config, problem) if scratch else ())],
+                _integers(
+                    title, "shared_bytes", shared_bytes(config, problem) if shared_bytes else 0
+                )[0],
+                [
+                    (dtype_name(dtype), _integers(title, "a scratch shape", shape))
+                    for dtype, shape in (scratch(config, problem) if scratch else ())
+                ],
             )
 
         self.native = native.Kernel(
@@ -135,8 +140,8 @@ class Kernel:
             _torch.KERNELS[self._number] = self
 
     def __call__(self, *args: Any) -> None:
-        """Queues the best candidate on the current stream, and first finds it if the shapes are new."""
-        if not is_compiling() and self.native.run(*args):
+        """Queues the best candidate on the current stream, finding it first if need be."""
+        if not is_compiling() and self.native.run(args):
             return
         if is_torch(args):
             _torch.run_kernel(self._name, self._number, with_python_numbers(args), self._written)

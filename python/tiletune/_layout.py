@@ -15,7 +15,9 @@ def describe(operands: Sequence[Any]) -> list[Any]:
     return [(dtype_name(x.dtype), x.ndim) if is_array(x) else x for x in operands]
 
 
-def dimension_order(shape: Sequence[int], layouts: Sequence[tuple[Sequence[int], Sequence[int]]]) -> list[int]:
+def dimension_order(
+    shape: Sequence[int], layouts: Sequence[tuple[Sequence[int], Sequence[int]]]
+) -> list[int]:
     """Outermost first: that of the first (shape, strides) that is not broadcast."""
     order = list(range(len(shape)))
     for own_shape, strides in layouts:

@@ -21,7 +21,9 @@ class Node(NamedTuple):
 
 
 class Program:
-    def __init__(self, name: str, input_count: int, nodes: Sequence[Node], outputs: Sequence[int]) -> None:
+    def __init__(
+        self, name: str, input_count: int, nodes: Sequence[Node], outputs: Sequence[int]
+    ) -> None:
         self.name = name
         self.input_count = input_count
         self.nodes = nodes
@@ -34,7 +36,9 @@ class Program:
         self.run = self.native.run
         self.autocast_text = self.text
         if autocasts and all(node.op != "widen" for node in nodes):
-            self.autocast_text = trace(name, input_count, lambda *x: self.inline(x, widen=True)).text
+            self.autocast_text = trace(
+                name, input_count, lambda *x: self.inline(x, widen=True)
+            ).text
 
     def values(self, inputs: Sequence[Any], widen: bool = False) -> list[Any]:
         """Adds the nodes to the trace of `inputs`, and returns the inputs and every node."""
@@ -55,7 +59,9 @@ class Program:
 @cache
 def parse(text: str) -> Program:
     name, input_count, nodes, outputs = json.loads(text)
-    return Program(name, input_count, [Node(op, tuple(refs), value) for op, refs, value in nodes], outputs)
+    return Program(
+        name, input_count, [Node(op, tuple(refs), value) for op, refs, value in nodes], outputs
+    )
 
 
 def single(op: str, input_count: int, value: Any = 0) -> Program:
@@ -90,7 +96,9 @@ class Trace:
         key = repr(node)  # Tells 1 from 1.0 and 0.0 from -0.0.
         if key not in self._known:
             if len(self.nodes) == self._limit:
-                raise native.Error(f"{self.name}: an expression has at most {self._limit} operations")
+                raise native.Error(
+                    f"{self.name}: an expression has at most {self._limit} operations"
+                )
             self._known[key] = Symbol(self, len(self.inputs) + len(self.nodes))
             self.nodes.append(node)
         return self._known[key]
@@ -128,7 +136,9 @@ class Trace:
 MAX_NODES = 2048
 
 
-def trace(name: str, input_count: int, function: Callable[..., Sequence[object]], limit: int = MAX_NODES) -> Program:
+def trace(
+    name: str, input_count: int, function: Callable[..., Sequence[object]], limit: int = MAX_NODES
+) -> Program:
     tracing = Trace(name, input_count, limit)
     return tracing.finish(function(*tracing.inputs), range(input_count))
 

@@ -1,4 +1,4 @@
-"""Calls that must pass through PyTorch's dispatcher: for autograd, autocast, torch.compile and subclasses.
+"""Calls that need PyTorch's dispatcher: for autograd, autocast, torch.compile and subclasses.
 
 The eager path without those never comes here, since a custom operator costs more than a launch.
 """
@@ -23,14 +23,18 @@ KERNELS: WeakValueDictionary[int, Any] = WeakValueDictionary()
 _library = torch.library.Library("tiletune", "DEF")
 _library.define("fused(str program, str kinds, Tensor[] tensors, Scalar[] numbers) -> Tensor[]")
 _library.define("softmax(Tensor input, int dim) -> Tensor")
-_library.define("kernel(int number, str kinds, Tensor[] tensors, Tensor(a!)[] written, Scalar[] numbers) -> ()")
+_library.define(
+    "kernel(int number, str kinds, Tensor[] tensors, Tensor(a!)[] written, Scalar[] numbers) -> ()"
+)
 
 
 def has_tensor(operands: Sequence[Any]) -> bool:
     return any(isinstance(operand, Tensor) for operand in operands)
 
 
-def _split(name: str, operands: Sequence[Any], written: Sequence[int] = ()) -> tuple[str, dict[str, list[Any]]]:
+def _split(
+    name: str, operands: Sequence[Any], written: Sequence[int] = ()
+) -> tuple[str, dict[str, list[Any]]]:
     kinds = ""
     groups: dict[str, list[Any]] = {"t": [], "w": [], "n": []}
     for position, operand in enumerate(operands):
@@ -40,7 +44,10 @@ def _split(name: str, operands: Sequence[Any], written: Sequence[int] = ()) -> t
         elif isinstance(operand, (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)):
             kinds += "n"
         else:
-            raise native.Error(f"{name}: an argument is a {type(operand).__name__}, and must be a PyTorch tensor or a real number")
+            raise native.Error(
+                f"{name}: an argument is a {type(operand).__name__}, "
+                "and must be a PyTorch tensor or a real number"
+            )
         groups[kinds[-1]].append(operand)
     return kinds, groups
 
@@ -58,7 +65,9 @@ def _check_tensor(name: str, tensor: Tensor) -> None:
 
 
 def _needs_gradient(operands: Sequence[Any]) -> bool:
-    return torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in operands)
+    return torch.is_grad_enabled() and any(
+        isinstance(x, Tensor) and x.requires_grad for x in operands
+    )
 
 
 def _autocasts(tensors: Sequence[Tensor]) -> bool:
@@ -70,7 +79,9 @@ def _device_of(tensors: Sequence[Tensor]) -> torch.device:
     return next((x for x in tensors if x.ndim > 0 or x.device.type != "cpu"), tensors[0]).device
 
 
-def _empty_results(text: str, kinds: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
+def _empty_results(
+    text: str, kinds: str, tensors: list[Tensor], numbers: list[Any]
+) -> list[Tensor]:
     program = parse(text)
     try:
         shape = torch.broadcast_shapes(*(tensor.shape for tensor in tensors))
@@ -78,7 +89,9 @@ def _empty_results(text: str, kinds: str, tensors: list[Tensor], numbers: list[A
         raise native.Error(f"{program.name}: the sizes do not broadcast: {error}") from None
     order = dimension_order(shape, [(tensor.shape, tensor.stride()) for tensor in tensors])
     stand_ins = {torch.SymBool: True, torch.SymInt: 1, torch.SymFloat: 1.0}
-    operands = _join(kinds, t=tensors, n=[stand_ins.get(type(number), number) for number in numbers])
+    operands = _join(
+        kinds, t=tensors, n=[stand_ins.get(type(number), number) for number in numbers]
+    )
     return [
         torch.empty_permuted(shape, order, dtype=getattr(torch, dtype), device=_device_of(tensors))
         for dtype in program.native.result_types(describe(operands))
@@ -92,11 +105,17 @@ def _fused(text: str, kinds: str, tensors: list[Tensor], numbers: list[Any]) -> 
     return results
 
 
-def _save_for_backward(ctx: Any, inputs: tuple[str, str, list[Tensor], list[Any]], output: list[Tensor]) -> None:
+def _save_for_backward(
+    ctx: Any, inputs: tuple[str, str, list[Tensor], list[Any]], output: list[Tensor]
+) -> None:
     text, kinds, tensors, numbers = inputs
     operands = _join(kinds, t=tensors, n=numbers)
     ctx.places = [position for position, kind in enumerate(kinds) if kind == "t"]
-    ctx.wanted = {i: (operands[i].shape, operands[i].dtype, operands[i].device) for i in ctx.places if operands[i].requires_grad}
+    ctx.wanted = {
+        i: (operands[i].shape, operands[i].dtype, operands[i].device)
+        for i in ctx.places
+        if operands[i].requires_grad
+    }
     ctx.seeded = tuple(i for i, result in enumerate(output) if result.is_floating_point())
     ctx.has_numbers = bool(numbers)
     if ctx.seeded:
@@ -106,8 +125,12 @@ def _save_for_backward(ctx: Any, inputs: tuple[str, str, list[Tensor], list[Any]
         ctx.save_for_backward(*saved["t"])
 
 
-def _backward(ctx: Any, gradients: list[Tensor]) -> tuple[None, None, list[Tensor | None], list[None] | None]:
-    values = [gradients[i] for i in ctx.seeded] + _join(ctx.kinds, t=ctx.saved_tensors, n=ctx.numbers)
+def _backward(
+    ctx: Any, gradients: list[Tensor]
+) -> tuple[None, None, list[Tensor | None], list[None] | None]:
+    values = [gradients[i] for i in ctx.seeded] + _join(
+        ctx.kinds, t=ctx.saved_tensors, n=ctx.numbers
+    )
     if (program := ctx.backward_pass.program) is not None:
         kinds, groups = _split(program.name, values)
         values += torch.ops.tiletune.fused(program.text, kinds, groups["t"], groups["n"])
@@ -122,11 +145,15 @@ def _backward(ctx: Any, gradients: list[Tensor]) -> tuple[None, None, list[Tenso
 def run_program(program: Program, operands: Sequence[Any], out: Any) -> list[Tensor]:
     kinds, groups = _split(program.name, operands)
     if not groups["t"] or not (out is None or isinstance(out, Tensor)):
-        raise native.Error(f"{program.name}: an input, and out if it is given, must be PyTorch tensors")
+        raise native.Error(
+            f"{program.name}: an input, and out if it is given, must be PyTorch tensors"
+        )
     autocasts = out is None and _autocasts(groups["t"])
     text = program.autocast_text if autocasts else program.text
     if out is not None and _needs_gradient([*operands, out]):
-        raise native.Error(f"{program.name}: out= does not support autograd, and an argument needs a gradient")
+        raise native.Error(
+            f"{program.name}: out= does not support autograd, and an argument needs a gradient"
+        )
     results: list[Tensor] = torch.ops.tiletune.fused(text, kinds, groups["t"], groups["n"])
     return results if out is None else [write(program.name, results[0], out)]
 
@@ -134,7 +161,11 @@ def run_program(program: Program, operands: Sequence[Any], out: Any) -> list[Ten
 def write(name: str, result: Tensor, out: Tensor) -> Tensor:
     if out.shape != result.shape and out.numel() == 0:
         out.resize_(result.shape)
-    if out.shape != result.shape or out.device != result.device or not _can_cast(result.dtype, out.dtype):
+    if (
+        out.shape != result.shape
+        or out.device != result.device
+        or not _can_cast(result.dtype, out.dtype)
+    ):
         raise native.Error(
             f"{name}: the result is {result.dtype} {list(result.shape)} on {result.device}, which "
             f"cannot be written to {out.dtype} {list(out.shape)} on {out.device}"
@@ -143,7 +174,11 @@ def write(name: str, result: Tensor, out: Tensor) -> Tensor:
 
 
 def _can_cast(source: torch.dtype, target: torch.dtype) -> bool:
-    return target.is_floating_point or source == torch.bool or (not source.is_floating_point and target != torch.bool)
+    return (
+        target.is_floating_point
+        or source == torch.bool
+        or (not source.is_floating_point and target != torch.bool)
+    )
 
 
 def _empty_softmax(input: Tensor, dim: int) -> Tensor:
@@ -163,24 +198,37 @@ def softmax_autocasts(input: Tensor) -> bool:
 def run_softmax(input: Tensor, dim: int) -> Tensor:
     _check_tensor("softmax", input)
     if _needs_gradient([input]):
-        raise native.Error("softmax: it has no backward pass, and input needs a gradient; use torch.no_grad()")
+        raise native.Error(
+            "softmax: it has no backward pass, and input needs a gradient; use torch.no_grad()"
+        )
     output: Tensor = torch.ops.tiletune.softmax(input, dim)
     return output
 
 
-def _kernel(number: int, kinds: str, tensors: list[Tensor], written: list[Tensor], numbers: list[Any]) -> None:
+def _kernel(
+    number: int, kinds: str, tensors: list[Tensor], written: list[Tensor], numbers: list[Any]
+) -> None:
     KERNELS[number].native.launch(_join(kinds, t=tensors, w=written, n=numbers), None)
     torch.autograd.graph.increment_version(written)
 
 
 def run_kernel(name: str, number: int, operands: Sequence[Any], written: Sequence[int]) -> None:
     if _needs_gradient(operands):
-        raise native.Error(f"{name}: a Kernel has no backward pass, and an argument needs a gradient; call it in a torch.autograd.Function")
+        raise native.Error(
+            f"{name}: a Kernel has no backward pass, and an argument needs a gradient; "
+            "call it in a torch.autograd.Function"
+        )
     kinds, groups = _split(name, operands, written)
     torch.ops.tiletune.kernel(number, kinds, groups["t"], groups["w"], groups["n"])
 
 
-for _name, _real, _fake in (("fused", _fused, _empty_results), ("softmax", _softmax, _empty_softmax), ("kernel", _kernel, lambda *_: None)):
+for _name, _real, _fake in (
+    ("fused", _fused, _empty_results),
+    ("softmax", _softmax, _empty_softmax),
+    ("kernel", _kernel, lambda *_: None),
+):
     _library.impl(_name, _real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"tiletune::{_name}", _fake, lib=_library)
-torch.library.register_autograd("tiletune::fused", _backward, setup_context=_save_for_backward, lib=_library)
+torch.library.register_autograd(
+    "tiletune::fused", _backward, setup_context=_save_for_backward, lib=_library
+)

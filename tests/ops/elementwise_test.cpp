@@ -35,7 +35,8 @@ struct Strided {
 class Elementwise : public Fresh {
  protected:
   /// Of `masked_add`, on small integers, which every type adds exactly.
-  static void expect_every_candidate_right(const Strided& x, const Strided& y, const Strided& mask, const Strided& sum) {
+  static void expect_every_candidate_right(const Strided& x, const Strided& y, const Strided& mask,
+                                           const Strided& sum) {
     std::mt19937 random(1);
     const auto fill = [&](const Strided& tensor, unsigned limit) {
       std::vector<double> values(tensor.storage.numel());
@@ -57,14 +58,17 @@ class Elementwise : public Fresh {
           masked_add(x.view, y.view, mask.view, sum.view);
         },
         [&](const std::string& candidate) {
-          EXPECT_TRUE(all_close(sum.storage.read<double>(), expected, 0)) << candidate << ", sizes " << to_string(sum.view.sizes());
+          EXPECT_TRUE(all_close(sum.storage.read<double>(), expected, 0))
+              << candidate << ", sizes " << to_string(sum.view.sizes());
         },
         coverage());
   }
 
-  static void expect_flat_right(DType dtype, std::int64_t size, std::int64_t input_offset, std::int64_t output_offset) {
+  static void expect_flat_right(DType dtype, std::int64_t size, std::int64_t input_offset,
+                                std::int64_t output_offset) {
     expect_every_candidate_right({dtype, {size}, {1}, input_offset}, {dtype, {size}, {1}, 0},
-                                 {DType::boolean, {size}, {1}, input_offset}, {dtype, {size}, {1}, output_offset});
+                                 {DType::boolean, {size}, {1}, input_offset},
+                                 {dtype, {size}, {1}, output_offset});
   }
 
   static Tensor floats(const std::vector<double>& values, DType dtype = DType::float32) {
@@ -74,7 +78,8 @@ class Elementwise : public Fresh {
 
 TEST_F(Elementwise, EveryCandidateIsRightAroundTheTileEdges) {
   for (const DType dtype : {DType::float32, DType::bfloat16}) {
-    for (const std::int64_t size : {255, 257, 1023, 4095, 4097, 16383, 16384, 16385}) expect_flat_right(dtype, size, 0, 0);
+    for (const std::int64_t size : {255, 257, 1023, 4095, 4097, 16383, 16384, 16385})
+      expect_flat_right(dtype, size, 0, 0);
   }
 }
 
@@ -90,15 +95,19 @@ TEST_F(Elementwise, EveryCandidateIsRightAtAnyAlignment) {
 TEST_F(Elementwise, EveryCandidateIsRightWhereLayoutsDisagree) {
   const DType f32 = DType::float32;
   expect_every_candidate_right({f32, {144, 160}, {160, 1}, 0}, {f32, {144, 160}, {1, 144}, 0},
-                               {DType::boolean, {144, 160}, {0, 1}, 0}, {f32, {144, 160}, {160, 1}, 0});
+                               {DType::boolean, {144, 160}, {0, 1}, 0},
+                               {f32, {144, 160}, {160, 1}, 0});
   const Dims sizes{33, 3, 65};
-  expect_every_candidate_right({DType::float16, sizes, {1, 33, 99}, 1}, {DType::float64, sizes, {0, 65, 1}, 0},
-                               {DType::boolean, sizes, {1, 2145, 33}, 0}, {f32, sizes, {195, 65, 1}, 0});
+  expect_every_candidate_right(
+      {DType::float16, sizes, {1, 33, 99}, 1}, {DType::float64, sizes, {0, 65, 1}, 0},
+      {DType::boolean, sizes, {1, 2145, 33}, 0}, {f32, sizes, {195, 65, 1}, 0});
 }
 
 class RandomLayouts : public Elementwise, public ::testing::WithParamInterface<int> {
  protected:
-  std::int64_t pick(std::initializer_list<std::int64_t> choices) { return choices.begin()[random_() % choices.size()]; }
+  std::int64_t pick(std::initializer_list<std::int64_t> choices) {
+    return choices.begin()[random_() % choices.size()];
+  }
 
   /// Its dimensions may be permuted, padded, stepped, reversed or, in an input, broadcast.
   Strided random_tensor(DType dtype, const Dims& sizes, bool is_input) {
@@ -121,14 +130,16 @@ class RandomLayouts : public Elementwise, public ::testing::WithParamInterface<i
 
 TEST_P(RandomLayouts, EveryCandidateAgreesWithAPlainLoop) {
   Dims sizes;
-  for (std::int64_t rank = pick({1, 2, 2, 3, 4, 8}), count = 1; sizes.size() < rank; count *= sizes[sizes.size() - 1]) {
+  for (std::int64_t rank = pick({1, 2, 2, 3, 4, 8}), count = 1; sizes.size() < rank;
+       count *= sizes[sizes.size() - 1]) {
     sizes.push_back(count > 300 || rank == 8 ? pick({1, 2, 3}) : pick({1, 3, 8, 16, 37, 64}));
   }
   const auto any_type = [&] { return static_cast<DType>(pick({1, 4, 6, 8, 9, 10, 11, 11, 12})); };
   const Strided x = random_tensor(any_type(), sizes, true);
   const Strided y = random_tensor(any_type(), sizes, true);
   const Strided mask = random_tensor(DType::boolean, sizes, true);
-  expect_every_candidate_right(x, y, mask, random_tensor(static_cast<DType>(pick({9, 11, 12})), sizes, false));
+  expect_every_candidate_right(x, y, mask,
+                               random_tensor(static_cast<DType>(pick({9, 11, 12})), sizes, false));
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomLayouts, ::testing::Range(0, 10));
@@ -142,7 +153,8 @@ TEST_F(Elementwise, AnExpressionIsOneTunedKernelWhateverItsNumbers) {
   EXPECT_THAT(c.read<float>(), Each(3));
   EXPECT_THAT(counted(), ::testing::FieldsAre(3, 3, 1, 0));
   for (const double scale : {2, 3, 4}) {
-    assign(c, where(a < b, relu(-a + b * scale), 0) / cast<DType::float32>(cast<DType::int32>(b + 0.5)));
+    assign(c, where(a < b, relu(-a + b * scale), 0) /
+                  cast<DType::float32>(cast<DType::int32>(b + 0.5)));
     EXPECT_THAT(c.read<float>(), Each(scale - 0.5));
   }
   EXPECT_EQ(counted().tuned, 1);
@@ -161,14 +173,20 @@ TEST_F(Elementwise, WorksInPlaceOnAColdCache) {
 TEST_F(Elementwise, NamesWhatIsWrong) {
   const Tensor x({4, 6});
   const Tensor integers({4, 6}, DType::int32);
-  EXPECT_EQ(error_of([&] { add(x, Tensor({4}), x); }), "add: an input's sizes, [4], do not broadcast to the output's, [4, 6]");
-  EXPECT_EQ(error_of([&] { add(x, x.as_strided({6}, {1}), x); }), "add: output partly overlaps an input");
-  EXPECT_THAT(error_of([&] { neg(1.0, x.as_strided({4, 6}, {5, 1})); }), HasSubstr("neg: output overlaps itself"));
-  EXPECT_EQ(error_of([&] { div(integers, 2, integers); }), "div: the result is float32, which cannot be written to an output of int32");
+  EXPECT_EQ(error_of([&] { add(x, Tensor({4}), x); }),
+            "add: an input's sizes, [4], do not broadcast to the output's, [4, 6]");
+  EXPECT_EQ(error_of([&] { add(x, x.as_strided({6}, {1}), x); }),
+            "add: output partly overlaps an input");
+  EXPECT_THAT(error_of([&] { neg(1.0, x.as_strided({4, 6}, {5, 1})); }),
+              HasSubstr("neg: output overlaps itself"));
+  EXPECT_EQ(error_of([&] { div(integers, 2, integers); }),
+            "div: the result is float32, which cannot be written to an output of int32");
   EXPECT_EQ(error_of([&] { gelu(integers, x); }), "gelu: gelu does not take int32");
   EXPECT_THAT(error_of([&] { where(x, x, x, x); }), HasSubstr("is float32, and must be bool"));
-  EXPECT_THAT(error_of([] { Fused("mine", {1, {{"add(x0); //", {0}}}, {1}}); }), HasSubstr("no elementwise operator"));
-  EXPECT_THAT(error_of([] { Fused("mine", {1, {{"neg", {1}}}, {1}}); }), HasSubstr("used before it is computed"));
+  EXPECT_THAT(error_of([] { Fused("mine", {1, {{"add(x0); //", {0}}}, {1}}); }),
+              HasSubstr("no elementwise operator"));
+  EXPECT_THAT(error_of([] { Fused("mine", {1, {{"neg", {1}}}, {1}}); }),
+              HasSubstr("used before it is computed"));
 }
 
 TEST(Overlap, AgreesWithListingEveryByte) {
@@ -187,7 +205,9 @@ TEST(Overlap, AgreesWithListingEveryByte) {
   const auto bytes_of = [](const TensorView& view) {
     std::set<const std::byte*> bytes;
     for (const std::int64_t place : places_of(view.sizes(), view.strides(), 0)) {
-      for (int k = 0; k < size_of(view.dtype()); ++k) bytes.insert(static_cast<const std::byte*>(view.data()) + place * size_of(view.dtype()) + k);
+      for (int k = 0; k < size_of(view.dtype()); ++k)
+        bytes.insert(static_cast<const std::byte*>(view.data()) + place * size_of(view.dtype()) +
+                     k);
     }
     return bytes;
   };
@@ -196,7 +216,9 @@ TEST(Overlap, AgreesWithListingEveryByte) {
     const TensorView b = random_view();
     const auto in_a = bytes_of(a);
     ASSERT_EQ(ops::overlaps_itself(a), std::ssize(in_a) < a.numel() * size_of(a.dtype())) << i;
-    ASSERT_EQ(ops::overlap(a, b), std::ranges::any_of(bytes_of(b), [&](auto* byte) { return in_a.contains(byte); })) << i;
+    ASSERT_EQ(ops::overlap(a, b),
+              std::ranges::any_of(bytes_of(b), [&](auto* byte) { return in_a.contains(byte); }))
+        << i;
   }
 }
 

@@ -1,7 +1,7 @@
 import pytest
-from support import ON_GPU
 
 import tiletune
+from support import ON_GPU
 
 
 @pytest.fixture(scope="session")

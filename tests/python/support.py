@@ -35,7 +35,11 @@ def assert_identical(got, expected):
 def environment():
     """For a new process that is to use the same package, device and cache."""
     settings = tiletune.settings()
-    paths = [str(Path(tiletune.__file__).parents[1]), str(ROOT / "bench"), str(Path(__file__).parent)]
+    paths = [
+        str(Path(tiletune.__file__).parents[1]),
+        str(ROOT / "bench"),
+        str(Path(__file__).parent),
+    ]
     return os.environ | {
         "PYTHONPATH": os.pathsep.join([*paths, os.environ.get("PYTHONPATH", "")]),
         "TILETUNE_DEVICE": settings["device"],
@@ -45,6 +49,12 @@ def environment():
 
 def run_python(code, python=sys.executable, **options):
     options.setdefault("env", environment())
-    result = subprocess.run([python, "-c", textwrap.dedent(code)], capture_output=True, text=True, timeout=300, **options)
+    result = subprocess.run(
+        [python, "-c", textwrap.dedent(code)],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        **options,
+    )
     assert result.returncode == 0, result.stderr
     return result.stdout

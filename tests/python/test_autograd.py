@@ -1,15 +1,37 @@
 import pytest
 import torch
-from support import DEVICE, ON_GPU, randn, tensor
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 
 import tiletune as tt
+from support import DEVICE, ON_GPU, randn, tensor
 
-UNARY = ["neg", "abs", "frac", "floor", "ceil", "trunc", "exp", "sin", "cos", "tanh", "erf", "sigmoid", "relu", "silu", "gelu"]
+UNARY = [
+    "neg",
+    "abs",
+    "frac",
+    "floor",
+    "ceil",
+    "trunc",
+    "exp",
+    "sin",
+    "cos",
+    "tanh",
+    "erf",
+    "sigmoid",
+    "relu",
+    "silu",
+    "gelu",
+]
 FUNCTIONS = {
     **{name: lambda a, b, c, name=name: getattr(tt, name)(a - b) for name in UNARY},
-    **{name: lambda a, b, c, name=name: getattr(tt, name)(tt.exp(a)) for name in ("log", "sqrt", "rsqrt")},
-    **{name: lambda a, b, c, name=name: getattr(tt, name)(a, b) for name in ("add", "sub", "mul", "div", "maximum", "minimum")},
+    **{
+        name: lambda a, b, c, name=name: getattr(tt, name)(tt.exp(a))
+        for name in ("log", "sqrt", "rsqrt")
+    },
+    **{
+        name: lambda a, b, c, name=name: getattr(tt, name)(a, b)
+        for name in ("add", "sub", "mul", "div", "maximum", "minimum")
+    },
     "add_scaled": lambda a, b, c: tt.add(a, b, alpha=3),
     "sub_scaled": lambda a, b, c: tt.sub(a, b, alpha=-2.5),
     "div_fast": lambda a, b, c: tt.div(a, b, precision="fast"),
@@ -25,7 +47,10 @@ FUNCTIONS = {
 
 
 def operands(shapes=((6,), (6,), (6,))):
-    return [randn(*shape, dtype=torch.float64, seed=i, requires_grad=True) for i, shape in enumerate(shapes)]
+    return [
+        randn(*shape, dtype=torch.float64, seed=i, requires_grad=True)
+        for i, shape in enumerate(shapes)
+    ]
 
 
 @pytest.mark.skipif(not ON_GPU, reason="the next test covers these in fewer kernels")
@@ -60,7 +85,12 @@ def test_add_saves_nothing_and_its_gradients_have_the_inputs_types():
 def test_ties_and_edges_follow_pytorch():
     def gradients(library):
         x = tensor([0.0, 1.0, -1.0]).requires_grad_()
-        y = library.maximum(x, x.detach()) + library.abs(x) + library.clamp(x, 0, 1) + library.pow(x, 0)
+        y = (
+            library.maximum(x, x.detach())
+            + library.abs(x)
+            + library.clamp(x, 0, 1)
+            + library.pow(x, 0)
+        )
         return torch.autograd.grad(y.sum(), x)[0]
 
     assert torch.equal(gradients(tt), gradients(torch))

@@ -3,10 +3,10 @@ import subprocess
 import sys
 
 import torch
-from support import DEVICE, ROOT, environment, needs_gpu
 
 import tiletune
 from compare import cases, floor, report
+from support import DEVICE, ROOT, environment, needs_gpu
 
 
 def test_inputs_have_the_layouts_and_fills_that_a_workload_names():
@@ -37,8 +37,21 @@ def test_the_performance_page_is_what_the_results_generate():
 
 @needs_gpu
 def test_the_command(tmp_path):
-    command = [sys.executable, "-m", "compare", "--only", "add/1k|sort/16m", "--peers", "eager", "floor", "--output", tmp_path]
-    printed = subprocess.run(command, env=environment(), capture_output=True, text=True, check=True).stdout
+    command = [
+        sys.executable,
+        "-m",
+        "compare",
+        "--only",
+        "add/1k|sort/16m",
+        "--peers",
+        "eager",
+        "floor",
+        "--output",
+        tmp_path,
+    ]
+    printed = subprocess.run(
+        command, env=environment(), capture_output=True, text=True, check=True
+    ).stdout
     add, sort = json.loads((tmp_path / "performance.json").read_text())["cases"]
     assert set(add["device_us"]) == {"tiletune", "eager", "floor"}
     assert sort["status"] == "missing"

@@ -8,18 +8,33 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import torch
-from support import DEVICE, assert_identical, needs_gpu, randn, tensor
 
 import tiletune
+from support import DEVICE, assert_identical, needs_gpu, randn, tensor
 from tiletune._layout import describe
 from tiletune._program import single
 
 inf, nan = math.inf, math.nan
-DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32, torch.float64]
+DTYPES = [
+    torch.bool,
+    torch.uint8,
+    torch.int8,
+    torch.int16,
+    torch.int32,
+    torch.int64,
+    torch.float16,
+    torch.bfloat16,
+    torch.float32,
+    torch.float64,
+]
 
 
 def test_promotion_is_pytorchs():
-    operands = [torch.ones(shape, dtype=dtype) for dtype in DTYPES for shape in ((), (1,))] + [True, 1, 1.0]
+    operands = [torch.ones(shape, dtype=dtype) for dtype in DTYPES for shape in ((), (1,))] + [
+        True,
+        1,
+        1.0,
+    ]
     add, div = single("add", 2), single("div", 2)
     for a, b in itertools.product(operands, operands):
         if isinstance(a, torch.Tensor) or isinstance(b, torch.Tensor):
@@ -40,17 +55,25 @@ def test_results_keep_the_inputs_order_of_dimensions():
         a, b = operand([2, 3, 4]), operand([2, 3, 4])
         got, expected = tiletune.add(a, b), a + b
         assert got.shape == expected.shape
-        assert all(x == y for x, y, size in zip(got.stride(), expected.stride(), got.shape, strict=True) if size > 1)
+        assert all(
+            x == y
+            for x, y, size in zip(got.stride(), expected.stride(), got.shape, strict=True)
+            if size > 1
+        )
     assert tiletune.gelu(randn(8, 16).T).stride() == (1, 16)
 
 
 def test_masked_add_is_a_select():
     x = tensor([1, 1, -0.0])
-    assert_identical(tiletune.masked_add(x, tensor([inf, nan, 1]), tensor([False] * 3, torch.bool)), x)
+    assert_identical(
+        tiletune.masked_add(x, tensor([inf, nan, 1]), tensor([False] * 3, torch.bool)), x
+    )
 
 
 def test_frac():
-    assert_identical(tiletune.frac(tensor([-0.0, -3, inf, -1.5, 3e9])), tensor([0, 0, nan, -0.5, 0]))
+    assert_identical(
+        tiletune.frac(tensor([-0.0, -3, inf, -1.5, 3e9])), tensor([0, 0, nan, -0.5, 0])
+    )
 
 
 @pytest.mark.parametrize("approximate", ["none", "tanh"])
@@ -58,13 +81,17 @@ def test_gelu_is_accurate_everywhere(approximate):
     special = tiletune.gelu(tensor([inf, -inf, nan, 3e38, -3e38]), approximate)
     assert_identical(special, tensor([inf, nan, nan, 3e38, -0.0]))
     x = torch.linspace(-15, 15, 20001, device=DEVICE)
-    error = tiletune.gelu(x, approximate) - torch.nn.functional.gelu(x.double(), approximate=approximate)
+    error = tiletune.gelu(x, approximate) - torch.nn.functional.gelu(
+        x.double(), approximate=approximate
+    )
     assert (error.abs() <= 3e-7 * x.abs()).all()
 
 
 def test_division():
     assert_identical(tiletune.div(tensor([7], torch.int32), 2), tensor([3.5]))
-    assert_identical(tiletune.div(tensor([1000], torch.float16), 1e5), tensor([0.01], torch.float16))
+    assert_identical(
+        tiletune.div(tensor([1000], torch.float16), 1e5), tensor([0.01], torch.float16)
+    )
     assert_identical(tiletune.div(tensor([169]), 13), tensor([13]))
     assert_identical(tiletune.div(169, tensor([13])), tensor([13]))
     assert_identical(tiletune.div(tensor([41]), 41, rounding_mode="trunc"), tensor([1]))
@@ -72,7 +99,9 @@ def test_division():
     assert_identical(tiletune.div(a, b, rounding_mode="floor"), tensor([9, -1, nan, -0.0]))
     assert_identical(tiletune.div(a, b, rounding_mode="trunc"), tensor([10, -0.0, inf, -0.0]))
     a, b = tensor([-7, 7, -(2**31), 5], torch.int32), tensor([2, -7, -1, 0], torch.int32)
-    assert_identical(tiletune.div(a, b, rounding_mode="floor"), tensor([-4, -1, -(2**31), 0], torch.int32))
+    assert_identical(
+        tiletune.div(a, b, rounding_mode="floor"), tensor([-4, -1, -(2**31), 0], torch.int32)
+    )
 
 
 def test_a_16_bit_tensor_divided_by_a_number_is_rounded_once():
@@ -113,7 +142,10 @@ def test_casting_copies():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda x: tiletune.add(x, x[:, :2]), r"add: the sizes \[4, 4\] and \[4, 2\] do not broadcast"),
+        (
+            lambda x: tiletune.add(x, x[:, :2]),
+            r"add: the sizes \[4, 4\] and \[4, 2\] do not broadcast",
+        ),
         (lambda x: tiletune.add(x, x[0], out=x), "add: output partly overlaps an input"),
         (lambda x: tiletune.neg(x, out=x.clone()[:1].expand(4, 4)), "neg: output overlaps itself"),
         (lambda x: tiletune.neg(x, out=x.long()), "cannot be written"),

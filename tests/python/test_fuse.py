@@ -2,9 +2,9 @@ import time
 
 import pytest
 import torch
-from support import randn, tensor
 
 import tiletune
+from support import randn, tensor
 
 F = torch.nn.functional
 
@@ -28,7 +28,9 @@ def test_is_traced_once_and_runs_one_kernel_for_any_number(tuning):
 
 
 def test_several_results_share_a_subexpression():
-    both = tiletune.fuse(lambda x, y: (tiletune.exp(x + y) * 2, (tiletune.exp(x + y) > 1) & ~(y > 0)))
+    both = tiletune.fuse(
+        lambda x, y: (tiletune.exp(x + y) * 2, (tiletune.exp(x + y) > 1) & ~(y > 0))
+    )
     x, y = randn(5, 3), randn(3)
     twice, mask = both(x, y)
     torch.testing.assert_close(twice, (x + y).exp() * 2)
@@ -43,7 +45,9 @@ def test_16_bit_floats_are_rounded_only_at_the_end():
 
 def test_fused_functions_compose():
     square = tiletune.fuse(lambda x: x**2)
-    (result,) = tiletune.fuse(lambda x: (1 - square(x.to(torch.float64)) // 2,))(tensor([3], torch.int32))
+    (result,) = tiletune.fuse(lambda x: (1 - square(x.to(torch.float64)) // 2,))(
+        tensor([3], torch.int32)
+    )
     assert result.dtype == torch.float64
     assert result.item() == -3
 

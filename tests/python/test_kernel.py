@@ -8,9 +8,9 @@ import time
 import numpy as np
 import pytest
 import torch
-from support import DEVICE, ON_GPU, ROOT, environment, randn, run_python
 
 import tiletune
+from support import DEVICE, ON_GPU, ROOT, environment, randn, run_python
 
 SAXPY = """
 template <class Config>
@@ -21,7 +21,11 @@ __global__ void saxpy(float a, const float* x, float* y, long long n) {
 
 
 def saxpy(**changes):
-    arguments = {"space": {"threads": [64, 128]}, "inout": 2, "grid": lambda c, p: tiletune.ceil_div(p.numel(1), c["threads"])}
+    arguments = {
+        "space": {"threads": [64, 128]},
+        "inout": 2,
+        "grid": lambda c, p: tiletune.ceil_div(p.numel(1), c["threads"]),
+    }
     return tiletune.Kernel(SAXPY, "saxpy", **arguments | changes)
 
 
@@ -29,7 +33,7 @@ def test_is_tuned_applied_once_and_then_runs_no_rule(tuning):
     calls = []
     kernel = saxpy(valid=lambda c, p: calls.append(c) or True)
     x, y = randn(100), torch.zeros(100, device=DEVICE)
-    kernel(2, x, y, 100)
+    kernel(2.0, x, y, 100)
     assert tuning() == {"compiled": 2, "timed": 2, "tuned": 1, "reused": 0}
     calls.clear()
     kernel(np.float32(0.5), x, y, np.int32(100))
@@ -65,14 +69,18 @@ def test_macros_constants_keyed_values_and_scratch(tuning):
 
 
 def test_the_example_in_the_docs_runs(tuning):
-    code = re.search(r"```python\n(import torch\n.*?Kernel.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[1]
+    code = re.search(
+        r"```python\n(import torch\n.*?Kernel.*?)```", (ROOT / "docs/python.md").read_text(), re.S
+    )[1]
     exec(code.replace('"cuda"', repr(DEVICE)), {})
     assert tuning()["tuned"] == 1
 
 
 def test_mistakes_are_named():
     x = randn(8)
-    with pytest.raises(tiletune.Error, match="is a pointer to float32, and is given a float64 tensor"):
+    with pytest.raises(
+        tiletune.Error, match="is a pointer to float32, and is given a float64 tensor"
+    ):
         saxpy()(1, x.double(), x, 8)
     with pytest.raises(tiletune.Error, match="argument 0 must be a tensor"):
         saxpy(inout=0)(1, x, x, 8)
@@ -125,7 +133,8 @@ from support import DEVICE
 signal.signal(signal.SIGINT, signal.default_int_handler)
 tiletune.configure(log="trials")
 slow = tiletune.Kernel(
-    'extern "C" __global__ void slow(int* y) { for (auto t = clock64(); clock64() - t < 100000000000;) {} }',
+    'extern "C" __global__ void slow(int* y) {'
+    '  for (auto t = clock64(); clock64() - t < 100000000000;) {} }',
     "slow", macros=True, out=0, grid=lambda c, p: 1, block=lambda c, p: 1)
 x = torch.ones(1, dtype=torch.int32, device=DEVICE)
 try:
@@ -134,7 +143,13 @@ except KeyboardInterrupt:
     tiletune.configure(log="off", max_candidates=1)
     print("interrupted, and then", tiletune.add(x, x).item())
 """
-    with subprocess.Popen([sys.executable, "-c", code], env=environment(), text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+    with subprocess.Popen(
+        [sys.executable, "-c", code],
+        env=environment(),
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    ) as child:
         assert any("ready for trials" in line for line in child.stderr)
         child.send_signal(signal.SIGINT)
         assert child.communicate(timeout=30)[0] == "interrupted, and then 2\n"
@@ -147,8 +162,13 @@ def test_without_pytorch_numpy_arrays_work_on_the_emulator():
         tiletune.configure(device="emulator", mode="default")
         x = np.arange(6, dtype=np.float32).reshape(2, 3)
         y = tiletune.add(x.T[::-1], np.float32(1))
-        kernel = tiletune.Kernel({SAXPY!r}, "saxpy", space={{"threads": [32]}}, inout=2, grid=lambda c, p: 1)
+        kernel = tiletune.Kernel({SAXPY!r}, "saxpy", space={{"threads": [32]}},
+                                 inout=2, grid=lambda c, p: 1)
         kernel(1, x, x, 6)
-        print(type(y).__name__, y.tolist(), y.flags.f_contiguous, x.sum(), tiletune.softmax(0 * x[:, :2].copy(), -1).tolist())
+        print(type(y).__name__, y.tolist(), y.flags.f_contiguous, x.sum(),
+              tiletune.softmax(0 * x[:, :2].copy(), -1).tolist())
     """)
-    assert output == "ndarray [[3.0, 6.0], [2.0, 5.0], [1.0, 4.0]] True 30.0 [[0.5, 0.5], [0.5, 0.5]]\n"
+    assert (
+        output
+        == "ndarray [[3.0, 6.0], [2.0, 5.0], [1.0, 4.0]] True 30.0 [[0.5, 0.5], [0.5, 0.5]]\n"
+    )

@@ -6,12 +6,23 @@ from collections import Counter
 
 import pytest
 import torch
-from support import DEVICE, ON_GPU
 from torch.testing._internal.common_methods_invocations import op_db
 
 import tiletune
+from support import DEVICE, ON_GPU
 
-DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool]
+DTYPES = [
+    torch.float32,
+    torch.float16,
+    torch.bfloat16,
+    torch.float64,
+    torch.int64,
+    torch.int32,
+    torch.int16,
+    torch.int8,
+    torch.uint8,
+    torch.bool,
+]
 # Every layout and type is a compilation, so the emulator runs a seeded few of each operator's
 # samples. Set TILETUNE_ALL_SAMPLES=1 to run them all there too.
 RUN_ALL = ON_GPU or bool(os.environ.get("TILETUNE_ALL_SAMPLES"))
@@ -23,7 +34,8 @@ OURS = {name: getattr(tiletune, name) for name in tiletune.__all__} | {
 OPERATORS = {
     op.full_name: op
     for op in op_db
-    if op.name.removeprefix("nn.functional.") in OURS and op.name != "to"  # to() is mostly about devices.
+    if op.name.removeprefix("nn.functional.") in OURS
+    and op.name != "to"  # to() is mostly about devices.
 }
 
 
@@ -52,7 +64,9 @@ def compare(op, sample):
         wide = op(widened(sample.input), *map(widened, sample.args), **sample.kwargs)
         expected = wide.to(expected.dtype)
     got = OURS[op.name.removeprefix("nn.functional.")](sample.input, *sample.args, **sample.kwargs)
-    torch.testing.assert_close(got, expected, equal_nan=True, msg=lambda text: f"{sample.summary()}: {text}")
+    torch.testing.assert_close(
+        got, expected, equal_nan=True, msg=lambda text: f"{sample.summary()}: {text}"
+    )
 
 
 def samples_of(op, dtype):
@@ -91,5 +105,9 @@ def test_matches_pytorch(name, record_property):
 
 def test_every_operator_has_samples():
     covered = {op.name.removeprefix("nn.functional.") for op in OPERATORS.values()}
-    theirs = {name for name in tiletune.__all__ if callable(getattr(torch.nn.functional, name, getattr(torch, name, None)))}
+    theirs = {
+        name
+        for name in tiletune.__all__
+        if callable(getattr(torch.nn.functional, name, getattr(torch, name, None)))
+    }
     assert theirs == covered

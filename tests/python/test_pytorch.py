@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from support import DEVICE, ON_GPU, needs_gpu, randn, run_python
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import tiletune
+from support import DEVICE, ON_GPU, needs_gpu, randn, run_python
 
 F = torch.nn.functional
 gated = tiletune.fuse(lambda x, bias, gate: tiletune.gelu(x + bias) * gate)
@@ -22,11 +22,15 @@ def test_inside_torch_compile(dynamic):
         return torch.add((F.gelu(x.T + bias) * 0.5).T, (x.detach() * 2).softmax(-1), alpha=2).sum()
 
     torch._dynamo.reset()
-    compiled = torch.compile(ours, fullgraph=True, dynamic=dynamic, backend="inductor" if ON_GPU else "aot_eager")
+    compiled = torch.compile(
+        ours, fullgraph=True, dynamic=dynamic, backend="inductor" if ON_GPU else "aot_eager"
+    )
     inputs = randn(8, 16, requires_grad=True), randn(8, requires_grad=True)
     got, expected = compiled(*inputs), theirs(*inputs)
     torch.testing.assert_close(got, expected)
-    torch.testing.assert_close(torch.autograd.grad(got, inputs), torch.autograd.grad(expected, inputs))
+    torch.testing.assert_close(
+        torch.autograd.grad(got, inputs), torch.autograd.grad(expected, inputs)
+    )
 
 
 def test_tracers_subclasses_and_lazy_negation_are_respected():
@@ -61,7 +65,9 @@ def test_autocast_gives_pytorchs_types():
         for name in ("exp", "log", "rsqrt", "sqrt", "sin") if ON_GPU else ("exp",):
             torch.testing.assert_close(getattr(tiletune, name)(x), getattr(torch, name)(x))
         torch.testing.assert_close(tiletune.softmax(x, -1), torch.softmax(x, -1))
-        assert tiletune.fuse(lambda x: tiletune.pow(x, 2) + x)(x).dtype == (torch.pow(x, 2) + x).dtype
+        assert (
+            tiletune.fuse(lambda x: tiletune.pow(x, 2) + x)(x).dtype == (torch.pow(x, 2) + x).dtype
+        )
         assert tiletune.add(x, x).dtype == torch.bfloat16
 
 
@@ -77,13 +83,18 @@ class Doubles(torch.utils.data.Dataset):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_data_loaders_forked_workers_are_unaffected(tuning):
     tiletune.add(randn(64), randn(64))
-    loader = torch.utils.data.DataLoader(Doubles(), num_workers=2, multiprocessing_context="fork", timeout=60)
+    loader = torch.utils.data.DataLoader(
+        Doubles(), num_workers=2, multiprocessing_context="fork", timeout=60
+    )
     assert [tiletune.add(batch.to(DEVICE), 1)[0, 0].item() for batch in loader] == [1, 3, 5, 7]
 
 
 def test_settings():
     tiletune.configure(misses=None, budget_seconds=5)
-    assert tiletune.settings().items() >= {"mode": "default", "misses": None, "budget_seconds": 5}.items()
+    assert (
+        tiletune.settings().items()
+        >= {"mode": "default", "misses": None, "budget_seconds": 5}.items()
+    )
     for wrong in ({"mode": "fast"}, {"cahce": "x"}, {"worker": "yes"}, {"budget_seconds": -1}):
         with pytest.raises(tiletune.Error):
             tiletune.configure(**wrong)
@@ -145,10 +156,11 @@ def test_a_profile_keeps_its_records_whenever_tuning_happens(tuning):
             torch.cuda.synchronize()
         step(100)
         for size in (1000, 10000):
-            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            activities = [torch.profiler.ProfilerActivity.CUDA]
+            with torch.profiler.profile(activities=activities) as profile:
                 step(size)
             names = [event.name for event in profile.events()]
-            print(sum("sin_kernel" in name for name in names), sum("fused" in name for name in names))
+            print(*(sum(part in name for name in names) for part in ("sin_kernel", "fused")))
             step(size * 4)
         libraries = {line.split()[-1] for line in open("/proc/self/maps") if "libnvrtc.so" in line}
         print(tiletune.stats()["tuned"], len(libraries))

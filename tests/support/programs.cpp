@@ -13,11 +13,6 @@
 #include "tuner/worker/client.h"
 
 namespace tiletune::test {
-namespace {
-
-std::string contents(int file) { return read_file("/proc/self/fd/" + std::to_string(file)); }
-
-}  // namespace
 
 Program::Program(const std::string& name, const std::vector<std::string>& arguments,
                  const std::vector<std::string>& variables)
@@ -30,11 +25,12 @@ Program::Program(const std::string& name, const std::vector<std::string>& argume
   pid_ = detail::spawn(command, {{output_, STDOUT_FILENO}, {errors_, STDERR_FILENO}});
 }
 
-std::string Program::errors() const { return contents(errors_); }
+std::string Program::errors() const { return detail::contents_of(errors_); }
 
 Outcome Program::wait() const {
   const int status = detail::wait_for(pid_);
-  Outcome outcome{WIFEXITED(status) ? WEXITSTATUS(status) : -1, contents(output_), errors()};
+  Outcome outcome{WIFEXITED(status) ? WEXITSTATUS(status) : -1, detail::contents_of(output_),
+                  errors()};
   close(output_);
   close(errors_);
   return outcome;

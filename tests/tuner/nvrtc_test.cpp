@@ -19,8 +19,8 @@ TEST_P(Architectures, CompileTheTemplatesWithoutSpills) {
   const auto compile = [&](const detail::Call& call) {
     const detail::Space space(call);
     detail::Source source = call.definition.source;
-    source.options = {"-Xptxas=--warn-on-spills", "-Xptxas=--warn-on-local-memory-usage",
-                      "-Xptxas=--warning-as-error"};
+    source.options = {"--minimal", "-Xptxas=--warn-on-spills",
+                      "-Xptxas=--warn-on-local-memory-usage", "-Xptxas=--warning-as-error"};
     std::vector<detail::Order> orders{detail::Tools::order()};
     for (const detail::Candidate& start : space.starts())
       orders.push_back({&source, space.plan(start)});
@@ -38,8 +38,9 @@ TEST_P(Architectures, CompileTheTemplatesWithoutSpills) {
             const Tensor x(sizes, dtype);
             add(x, x, Tensor(sizes, dtype));
             softmax(x, -1, Tensor(sizes, dtype));
-        const Tensor y(sizes, dtype);
-        assign(y, gelu(x + x.as_strided({sizes[1]}, {1}, 1)) / x.as_strided(sizes, {1, sizes[0]}));
+            const Tensor y(sizes, dtype);
+            assign(y,
+                   gelu(x + x.as_strided({sizes[1]}, {1}, 1)) / x.as_strided(sizes, {1, sizes[0]}));
           }
         }
       },

@@ -19,8 +19,7 @@ bool is_spelled_out(const Source& source, const std::string& entry) {
 std::string view_type(const Argument& argument) {
   const Layout layout(argument.tensor);
   return fmt::format("tiletune::View<{}{}, {}, tiletune::Layout<{}, {}, {}, {}, {}>>",
-                     argument.is_written() ? "" : "const ",
-                     cuda_name_of(argument.tensor.dtype()),
+                     argument.is_written() ? "" : "const ", cuda_name_of(argument.tensor.dtype()),
                      std::max(argument.tensor.rank(), 1), layout.alignment, layout.unit_dim,
                      layout.multiple, layout.broadcast_dims,
                      layout.has_32_bit_index ? "int" : "long long");
@@ -94,9 +93,10 @@ constexpr auto tiletune_entry() {{
 
 Argument resolve(const Operand& operand, const Plan& plan, std::span<const Argument> arguments) {
   if (operand.source == Operand::Source::literal) return operand.value;
-  Argument argument = operand.source == Operand::Source::argument
-                          ? arguments[operand.index]
-                          : inout({nullptr, plan.scratch[operand.index].dtype, plan.scratch[operand.index].sizes});
+  Argument argument =
+      operand.source == Operand::Source::argument
+          ? arguments[operand.index]
+          : inout({nullptr, plan.scratch[operand.index].dtype, plan.scratch[operand.index].sizes});
   if (operand.sizes) argument.tensor = argument.tensor.as_strided(*operand.sizes, operand.strides);
   return argument;
 }

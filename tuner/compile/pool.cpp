@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "tuner/finally.h"
+#include "tuner/worker/remote_compile.h"
 
 namespace tiletune::detail {
 namespace {
@@ -105,14 +106,14 @@ class Pool {
   }
 
   /// Returns false if the batch failed and it is not known which instance is to blame.
-  bool compile(const Batch& batch) const {
+  bool compile(const Batch& batch) {
     const bool required = std::ranges::any_of(batch, &CompileJob::required);
     const auto cancel = [&] { return abandoned_ || (!required && Clock::now() > deadline_); };
     if (cancel()) return true;
 
     std::vector<const Instance*> instances;
     for (const CompileJob* job : batch) instances.push_back(&job->instance);
-    Compilation result = compiler_.compile(make_program(instances), cancel);
+    Compilation result = compile(make_program(instances), cancel);
 
     if (result.status == Compilation::Status::failed) {
       if (batch.size() > 1) return false;
@@ -126,7 +127,16 @@ class Pool {
     return true;
   }
 
+  Compilation compile(const Program& program, const std::function<bool()>& cancel) {
+    const std::unique_lock turn(compiling_here_, std::try_to_lock);
+    if (!turn && compiler_.takes_turns()) {
+      if (auto result = compile_in_worker(compiler_, program, cancel)) return *std::move(result);
+    }
+    return compiler_.compile(program, cancel);
+  }
+
   const Compiler& compiler_;
+  std::mutex compiling_here_;
   Clock::time_point deadline_;
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -38,7 +38,7 @@ bool suits(const Argument& operand, const ParameterType& parameter) {
   if (!operand.is_tensor()) return is_floating(wanted) || !is_floating(operand.value.dtype());
 
   const DType given = operand.tensor.dtype();
-  if (parameter.form == Form::view) {
+  if (parameter.is_view()) {
     return given == wanted && std::max(operand.tensor.rank(), 1) == parameter.rank;
   }
   // Existing kernels are loose about signedness.
@@ -48,7 +48,7 @@ bool suits(const Argument& operand, const ParameterType& parameter) {
 
 std::string describe(const ParameterType& parameter) {
   const std::string_view type = parameter.dtype ? name_of(*parameter.dtype) : "another type";
-  if (parameter.form == Form::view) return fmt::format("a {}-D view of {}", parameter.rank, type);
+  if (parameter.is_view()) return fmt::format("a {}-D view of {}", parameter.rank, type);
   return fmt::format("{} {}", parameter.form == Form::pointer ? "a pointer to" : "a value of",
                      type);
 }

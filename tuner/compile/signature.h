@@ -13,7 +13,9 @@
 namespace tiletune::detail {
 
 struct ParameterType {
-  enum class Form : char { scalar = 's', pointer = 'p', view = 'v' };
+  enum class Form : char { scalar = 's', pointer = 'p', view = 'v', narrow_view = 'n' };
+
+  bool is_view() const { return form == Form::view || form == Form::narrow_view; }
 
   Form form;
   /// Empty for a type such as void or float4.

@@ -12,12 +12,13 @@ namespace tiletune::detail {
 /// compiled is then exactly what was hashed. Includes are rewritten to the names in `headers`,
 /// which do not depend on where the files were.
 struct Source {
+  Source() = default;
   explicit Source(const KernelSpec& spec);
 
   std::string text;
   std::map<std::string, std::string> headers;
   std::vector<std::string> options;
-  bool macros;
+  bool macros = false;
   /// Of all the above but the options.
   std::string digest;
 };

@@ -1,8 +1,10 @@
 #include "tuner/emulator/scheduler.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <bit>
 #include <boost/context/fiber.hpp>
-#include <boost/context/protected_fixedsize_stack.hpp>
 #include <map>
 #include <vector>
 
@@ -19,11 +21,24 @@ using tiletune::emulator::Index3;
 constexpr int warp_size = 32;
 constexpr std::size_t stack_bytes = std::size_t{256} << 10;
 
+/// Not Boost's protected stack, whose static library needs a kind of thread-local storage that a
+/// Python extension cannot have.
+context::stack_context map_stack() {
+  void* const base = mmap(nullptr, stack_bytes, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+  if (base == MAP_FAILED) throw OutOfMemory("cannot map a stack for an emulated thread");
+  mprotect(base, getpagesize(), PROT_NONE);
+  context::stack_context stack;
+  stack.size = stack_bytes;
+  stack.sp = static_cast<char*>(base) + stack_bytes;
+  return stack;
+}
+
 /// Mapping a stack costs far more than running most threads, so each host thread keeps its own.
 class Stacks {
  public:
   static context::stack_context allocate() {
-    if (spare.list.empty()) return context::protected_fixedsize_stack(stack_bytes).allocate();
+    if (spare.list.empty()) return map_stack();
     const context::stack_context stack = spare.list.back();
     spare.list.pop_back();
     return stack;
@@ -35,8 +50,8 @@ class Stacks {
   struct Spare {
     std::vector<context::stack_context> list;
     ~Spare() {
-      for (context::stack_context& stack : list)
-        context::protected_fixedsize_stack().deallocate(stack);
+      for (const context::stack_context& stack : list)
+        munmap(static_cast<char*>(stack.sp) - stack.size, stack.size);
     }
   };
 

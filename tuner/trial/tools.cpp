@@ -14,8 +14,8 @@ constexpr std::int64_t eviction_factor = 4;
 }  // namespace
 
 Order Tools::order() {
-  static const Source* const source =
-      new Source({.source = "#include <tiletune/tuner/trial.cuh>", .macros = true});
+  static const Source* const source = new Source(
+      {.source = "#include <tiletune/tuner/trial.cuh>", .options = {"--minimal"}, .macros = true});
   Order order{source, {}, true};
   for (const std::string name : {"generate", "measure", "compare", "evict_l2"}) {
     order.plan.launches.push_back({.entry = "tiletune::trial::" + name,

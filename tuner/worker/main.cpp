@@ -1,4 +1,5 @@
 // tiletune-worker DEVICE PARENT: runs trials for the process that started it.
+// tiletune-worker compile PARENT: compiles one program for it.
 
 #include <sys/resource.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@
 #include "tuner/trial/bench.h"
 #include "tuner/worker/channel.h"
 #include "tuner/worker/protocol.h"
+#include "tuner/worker/remote_compile.h"
 
 namespace tiletune::detail {
 namespace {
@@ -89,7 +91,7 @@ class Server {
 }  // namespace
 }  // namespace tiletune::detail
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   using namespace tiletune::detail;
   if (argc != 3) {
     std::fputs("tiletune-worker is started by the tiletune library, not by hand.\n", stderr);
@@ -100,7 +102,14 @@ int main(int argc, char** argv) {
   setrlimit(RLIMIT_CORE, &no_core);  // A candidate's crash is an everyday verdict.
   std::signal(SIGTTOU, SIG_IGN);     // Our process group is in the terminal's background.
   leave_with(std::stoi(argv[2]));
+  if (std::string_view(argv[1]) == compile_command) {
+    serve_compilation();
+    _exit(0);
+  }
   Server server(argv[1]);
   server.run();
-  _exit(0);
+  _exit(0);  // The system tears a context down faster than the driver does.
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "tiletune-worker: %s\n", error.what());
+  return 1;
 }

@@ -25,6 +25,11 @@ auto fields(TrialSetup& v) { return std::tie(v.arguments, v.tolerance, v.tools);
 auto fields(Request& v) {
   return std::tie(v.kind, v.plans, v.generate, v.rounds, v.setup, v.snapshot);
 }
+auto fields(Source& v) { return std::tie(v.headers, v.options); }
+auto fields(CompileRequest& v) {
+  return std::tie(v.compiler, v.architecture, v.source, v.text, v.entries);
+}
+auto fields(Compilation& v) { return std::tie(v.status, v.log, v.image, v.symbols); }
 auto fields(Verdict& v) { return std::tie(v.status, v.detail, v.microseconds); }
 auto fields(Reply& v) { return std::tie(v.verdict, v.times, v.timer, v.obstacle); }
 
@@ -128,6 +133,13 @@ T unpack(const std::string& message) {
 }
 
 }  // namespace
+
+std::string encode(const CompileRequest& request) { return pack(Codec::put(request)); }
+std::string encode(const Compilation& compilation) { return pack(Codec::put(compilation)); }
+CompileRequest decode_compile_request(const std::string& message) {
+  return unpack<CompileRequest>(message);
+}
+Compilation decode_compilation(const std::string& message) { return unpack<Compilation>(message); }
 
 std::string encode(const Request& request) { return pack(Codec::put(request)); }
 std::string encode(const Reply& reply) { return pack(Codec::put(reply)); }

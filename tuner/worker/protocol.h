@@ -7,6 +7,19 @@
 
 namespace tiletune::detail {
 
+struct CompileRequest {
+  std::string compiler;
+  std::string architecture;
+  Source source;
+  std::string text;
+  std::vector<std::string> entries;
+};
+
+std::string encode(const CompileRequest& request);
+std::string encode(const Compilation& compilation);
+CompileRequest decode_compile_request(const std::string& message);
+Compilation decode_compilation(const std::string& message);
+
 std::string encode(const Request& request);
 std::string encode(const Reply& reply);
 Request decode_request(const std::string& message);

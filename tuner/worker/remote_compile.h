@@ -1,0 +1,22 @@
+// NVRTC's front end holds a lock of the whole process for a third of a compilation, so threads
+// alone could use three cores at most. Further programs are compiled by short-lived workers.
+#pragma once
+
+#include <optional>
+
+#include "tuner/compile/compiler.h"
+
+namespace tiletune::detail {
+
+/// The argument that makes the worker compile the program in the file `worker_socket`, and replace
+/// it there with the result.
+inline constexpr const char* compile_command = "compile";
+
+/// Nothing if the worker cannot be started, dies, or has another version of the compiler.
+std::optional<Compilation> compile_in_worker(const Compiler& compiler, const Program& program,
+                                             const std::function<bool()>& cancel);
+
+/// The worker's side.
+void serve_compilation();
+
+}  // namespace tiletune::detail
