@@ -31,10 +31,14 @@ Statement& bind_key(Statement& statement, const Key& key) {
                         key.options, key.compiler, key.architecture, key.gpu);
 }
 
-const std::string select_entries =
-    "SELECT kernel, size_class, problem, version, source, options, compiler, architecture, gpu, "
-    "candidate, space, finished, timer, microseconds, default_microseconds "
-    "FROM problems JOIN winners ON problem_id = id ";
+std::string select_entries(std::string_view rest) {
+  return std::string(
+             "SELECT kernel, size_class, problem, version, source, options, compiler, "
+             "architecture, gpu, "
+             "candidate, space, finished, timer, microseconds, default_microseconds "
+             "FROM problems JOIN winners ON problem_id = id ")
+      .append(rest);
+}
 
 std::vector<Entry> read_entries(Statement& row) {
   std::vector<Entry> entries;
@@ -56,22 +60,22 @@ Database::Database(const fs::path& path, bool writable)
 
 std::vector<Entry> Database::winners_of_problem(const Key& key) const {
   return read_entries(
-      connection_.prepare(select_entries + "WHERE kernel = ? AND size_class = ? AND problem = ?")
+      connection_.prepare(select_entries("WHERE kernel = ? AND size_class = ? AND problem = ?"))
           .bind(key.kernel, key.size_class, key.problem));
 }
 
 std::vector<Entry> Database::neighbours(const Key& key) const {
   return read_entries(
       connection_
-          .prepare(select_entries +
-                   "WHERE kernel = ? AND size_class = ? AND version = ? AND source = ? AND "
-                   "options = ? AND architecture = ? ORDER BY gpu != ?, compiler != ?, id LIMIT 32")
+          .prepare(select_entries(
+              "WHERE kernel = ? AND size_class = ? AND version = ? AND source = ? AND "
+              "options = ? AND architecture = ? ORDER BY gpu != ?, compiler != ?, id LIMIT 32"))
           .bind(key.kernel, key.size_class, key.version, key.source, key.options, key.architecture,
                 key.gpu, key.compiler));
 }
 
 std::vector<Entry> Database::all_winners() const {
-  Statement statement = connection_.prepare(select_entries + "ORDER BY kernel, problem, id");
+  Statement statement = connection_.prepare(select_entries("ORDER BY kernel, problem, id"));
   return read_entries(statement);
 }
 

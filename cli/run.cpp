@@ -39,6 +39,7 @@ std::vector<Result> tune_case(const Case& workload_case) {
   const Invocation invoke = bind_operator(workload_case);
   std::vector<Input> inputs;
   std::vector<TensorView> views;
+  views.reserve(workload_case.inputs.size());
   for (const InputSpec& spec : workload_case.inputs)
     views.push_back(inputs.emplace_back(spec, views.size()).view);
 

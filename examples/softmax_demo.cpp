@@ -50,7 +50,7 @@ int main() try {
   const tiletune::Tensor y({rows, cols});
   x.write(values);
 
-  std::cout << "softmax of " << rows << " x " << cols << " floats" << std::endl;
+  std::cout << "softmax of " << rows << " x " << cols << " floats\n" << std::flush;
   const auto start = std::chrono::steady_clock::now();
   tiletune::softmax(x, -1, y);
   tiletune::synchronize();

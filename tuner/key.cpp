@@ -100,7 +100,8 @@ std::string describe_problem(std::span<const Argument> arguments) {
 std::string describe_difference(const cache::Key& stored, const cache::Key& wanted) {
   std::vector<std::string> differences;
   const auto compare = [&](std::string_view what, const auto& then, const auto& now) {
-    if (then != now) differences.push_back(fmt::format("{} (\"{}\", now \"{}\")", what, then, now));
+    if (then != now)
+      differences.push_back(fmt::format(R"x({} ("{}", now "{}"))x", what, then, now));
   };
   if (stored.source != wanted.source) differences.emplace_back("the source or a header");
   compare("the version", stored.version, wanted.version);

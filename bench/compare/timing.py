@@ -25,9 +25,7 @@ def device_microseconds(calls: Mapping[str, Call]) -> dict[str, float]:
                 call()
         torch.cuda.synchronize()
 
-    events = [
-        event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA
-    ]
+    events = [event for event in profile.events() if event.device_type.name == "CUDA"]
     totals: list[float] = []
     for event in sorted(events, key=lambda event: event.time_range.start):
         if event.name == "evict":

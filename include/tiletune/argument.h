@@ -16,6 +16,7 @@ struct Argument {
   template <Number T = int>
   Argument(T number = 0) : role(Role::scalar), value(number) {}
   Argument(Scalar number, Role as = Role::scalar) : role(as), value(number) {}
+  // NOLINTNEXTLINE(modernize-pass-by-value): moving a view copies it
   Argument(Role as, const TensorView& view, const char* variable = nullptr)
       : role(as), tensor(view), symbol(variable) {}
 

@@ -54,7 +54,7 @@ class Dims {
   std::int64_t* end() { return values_.data() + size_; }
 
   bool operator==(const Dims& other) const {
-    return std::equal(begin(), end(), other.begin(), other.end(), std::equal_to{});
+    return std::ranges::equal(*this, other, std::equal_to{});
   }
 
  private:

@@ -12,7 +12,7 @@ template <class T>
 struct Operand {
   using Spread = void;
   static constexpr int axes = no_axes;
-  __forceinline__ static const T& at(const T& scalar, int, int) { return scalar; }
+  __forceinline__ static T at(const T& scalar, int, int) { return scalar; }
 };
 
 template <class T, class SpreadType, int Varying>

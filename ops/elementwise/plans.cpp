@@ -10,10 +10,9 @@ constexpr std::int64_t vector_bytes = 16;
 // size.
 constexpr std::int64_t max_elements = 32;
 constexpr std::int64_t max_unrolled_nodes = 512;
-constexpr std::int64_t one_wave_per_sm = 16384;
 // Below this along either side, most of a rectangle would be empty.
 constexpr std::int64_t least_side = 8;
-constexpr std::int64_t transpose_bytes = 16384;
+constexpr std::int64_t transpose_bytes = 40960;
 
 /// What the rules need to know of the tensors.
 struct Traffic {
@@ -22,6 +21,10 @@ struct Traffic {
       if (!p.is_tensor(i)) continue;
       narrowest = std::min<std::int64_t>(narrowest, size_of(p.dtype(i)));
       widest = std::max<std::int64_t>(widest, size_of(p.dtype(i)));
+      // Inputs are turned over as they are computed, and those of one width share a buffer.
+      if (!p.is_written(i))
+        input_widths |=
+            is_floating(p.dtype(i)) ? std::max(size_of(p.dtype(i)), 4) : size_of(p.dtype(i));
       has_gaps |= std::abs(p.stride(i, -1)) > 1 || p.stride(i, -1) < 0;
       is_aligned &= p.alignment(i) == vector_bytes;
     }
@@ -30,6 +33,8 @@ struct Traffic {
   std::int64_t full_vec() const { return vector_bytes / widest; }
 
   std::int64_t narrowest = 8, widest = 1;
+  /// The sum of the distinct ones, which are powers of two.
+  std::int64_t input_widths = 0;
   bool has_gaps = false, is_aligned = true;
 };
 
@@ -88,16 +93,16 @@ Algorithm flat_algorithm(std::int64_t nodes) {
     // For a misaligned output, the kernel starts up to a vector early.
     const std::int64_t lead = p.alignment(0) < vector_bytes ? c["vec"] - 1 : 0;
     const std::int64_t tile = c["threads"] * c["vec"] * c["vectors"];
-    // Masks cost a kernel of one wave a few percent, and a longer one nothing.
-    const bool unmasked =
-        lead == 0 && p.numel(0) % tile == 0 && p.numel(0) <= p.gpu().sm_count * one_wave_per_sm;
+    const bool unmasked = lead == 0 && p.numel(0) % tile == 0;
     return Plan{.launches = {{.entry = "fused",
                               .config = c.with({{"unmasked", unmasked}}),
                               .grid = ceil_div(lead + p.numel(0), tile),
                               .operands = operands}}};
   };
   return {"flat",
-          {{"threads", {128, 256, 512}, 256}, {"vec", {1, 2, 4, 8, 16}}, {"vectors", {1, 2, 4}}},
+          {{"threads", {64, 128, 256, 512, 1024}, 256},
+           {"vec", {1, 2, 4, 8, 16}},
+           {"vectors", {1, 2, 4}}},
           valid,
           prefer,
           plan};
@@ -118,8 +123,9 @@ Algorithm tiled_algorithm(std::int64_t nodes) {
       return side <= std::max<std::int64_t>(next_power_of_two(size), 32);
     };
     return dim && suits(c["rows"], p.size(0, *dim)) && suits(c["cols"], p.size(0, -1)) &&
-           c["rows"] * c["cols"] * std::max<std::int64_t>(traffic.widest, 4) <= transpose_bytes &&
-           elements <= max_elements / 2 && elements * nodes <= max_unrolled_nodes;
+           c["rows"] * c["cols"] * traffic.input_widths <= transpose_bytes && elements >= 4 &&
+           elements <= max_elements / 2 &&
+           (elements == 4 || elements * nodes <= max_unrolled_nodes);
   };
   const auto plan = [](const Config& c, const Problem& p) {
     const int dim = crosswise_dim(p).value();
@@ -146,9 +152,9 @@ Algorithm tiled_algorithm(std::int64_t nodes) {
                               .operands = operands}}};
   };
   return {.name = "tiled",
-          .space = {{"threads", {128, 256, 512}, 256},
+          .space = {{"threads", {256, 512, 1024}},
                     {"rows", {32, 64, 128}},
-                    {"cols", {32, 64, 128}, 64}},
+                    {"cols", {32, 64, 128, 256}, 64}},
           .valid = valid,
           .plan = plan};
 }

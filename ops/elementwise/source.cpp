@@ -39,6 +39,7 @@ class Generator {
     if (node.op == "constant") return literal(node.value);
     if (node.op == "cast") return converted(name(node.operands[0]), type(value).dtype);
     std::vector<std::string> operands;
+    operands.reserve(node.operands.size());
     for (const int operand : node.operands)
       operands.push_back(operand_as(operand, types_[value].operands[operands.size()],
                                     types_[value].rounds_numbers));

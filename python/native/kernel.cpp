@@ -43,23 +43,26 @@ Plan as_plan(nb::handle described, const std::string& entry, std::vector<Operand
   return plan;
 }
 
+/// By position: the role of each argument that is no plain input or number, and a constant's
+/// symbol.
+using Roles = std::map<int, std::pair<Argument::Role, std::string>>;
+
 /// A kernel of one launch, whose arguments' roles are fixed by position.
 class UserKernel {
  public:
-  /// `roles` maps a position to "out", "inout", "keyed", or "=" and a constant's symbol.
-  UserKernel(KernelSpec spec, const std::vector<std::pair<std::string, Sizes>>& space,
-             const std::map<int, std::string>& roles, const nb::callable& valid,
-             const nb::callable& prefer, const nb::callable& plan)
+  UserKernel(KernelSpec spec, const std::vector<std::pair<std::string, Sizes>>& space, Roles roles,
+             const nb::callable& valid, const nb::callable& prefer, const nb::callable& plan)
       : name_(spec.name),
-        roles_(roles),
-        kernel_(with_rules(std::move(spec), space, roles, valid, prefer, plan)) {}
+        roles_(std::move(roles)),
+        kernel_(with_rules(std::move(spec), space, roles_, valid, prefer, plan)) {}
 
   bool run(const nb::tuple& arguments) const {
     Operands operands(name_);
     if (!operands.add_all_plain(arguments) || !operands.is_plain(false)) return false;
     launch(operands, std::nullopt);
     for (const auto& [position, role] : roles_) {
-      if (role == "out" || role == "inout") Torch::get()->mark_written(arguments[position]);
+      if (role.first == Argument::Role::out || role.first == Argument::Role::inout)
+        Torch::get()->mark_written(arguments[position]);
     }
     return true;
   }
@@ -73,7 +76,7 @@ class UserKernel {
  private:
   static KernelSpec with_rules(KernelSpec spec,
                                const std::vector<std::pair<std::string, Sizes>>& space,
-                               const std::map<int, std::string>& roles, const nb::callable& valid,
+                               const Roles& roles, const nb::callable& valid,
                                const nb::callable& prefer, const nb::callable& plan) {
     spec.source += "\n// " + spec.entry;  // The key holds the source, but not an algorithm's entry.
     Algorithm& algorithm = spec.algorithms.emplace_back();
@@ -90,7 +93,7 @@ class UserKernel {
                                                                           const Problem& problem) {
       std::vector<Operand> operands;
       for (int i = 0; i < problem.argument_count(); ++i) {
-        if (!roles.contains(i) || !roles.at(i).starts_with('='))
+        if (!roles.contains(i) || roles.at(i).first != Argument::Role::constant)
           operands.push_back(Operand::argument(i));
       }
       const nb::gil_scoped_acquire gil;
@@ -106,8 +109,9 @@ class UserKernel {
     } room;
     std::size_t count = 0;
     for (const Value& value : operands.values()) {
-      std::construct_at(&room.arguments[count++],
-                        value.tensor() != nullptr ? in(*value.tensor()) : Argument(value.number()));
+      Argument* const place = &room.arguments[count++];
+      value.tensor() != nullptr ? std::construct_at(place, Argument::Role::in, *value.tensor())
+                                : std::construct_at(place, value.number());
     }
     for (const auto& [position, role] : roles_) {
       if (position < 0 || static_cast<std::size_t>(position) >= count) {
@@ -115,14 +119,13 @@ class UserKernel {
                      name_, position, count);
       }
       Argument& argument = room.arguments[position];
-      const bool is_keyed = role == "keyed";
+      const bool is_keyed = role.first == Argument::Role::keyed;
       if (argument.is_tensor() == is_keyed || is_floating(argument.value.dtype())) {
         detail::fail("{}: argument {} must be {}", name_, position,
                      is_keyed ? "an integer" : "a tensor");
       }
-      using enum Argument::Role;
-      argument.role = is_keyed ? keyed : role == "out" ? out : role == "inout" ? inout : constant;
-      if (argument.role == constant) argument.symbol = role.c_str() + 1;
+      argument.role = role.first;
+      if (role.first == Argument::Role::constant) argument.symbol = role.second.c_str();
     }
     const Stream stream = operands.stream(choice);
     const nb::gil_scoped_release release;
@@ -130,13 +133,19 @@ class UserKernel {
   }
 
   std::string name_;
-  std::map<int, std::string> roles_;
+  Roles roles_;
   Kernel kernel_;
 };
 
 }  // namespace
 
 void bind_kernel(nb::module_& module) {
+  nb::enum_<Argument::Role>(module, "Role")
+      .value("out", Argument::Role::out)
+      .value("inout", Argument::Role::inout)
+      .value("constant", Argument::Role::constant)
+      .value("keyed", Argument::Role::keyed);
+
   nb::class_<Gpu>(module, "Gpu")
       .def_ro("name", &Gpu::name)
       .def_ro("sm", &Gpu::sm)
@@ -172,9 +181,8 @@ void bind_kernel(nb::module_& module) {
       .def_rw("ignored_sizes", &KernelSpec::ignored_sizes);
 
   nb::class_<UserKernel>(module, "Kernel")
-      .def(nb::init<KernelSpec, const std::vector<std::pair<std::string, Sizes>>&,
-                    const std::map<int, std::string>&, const nb::callable&, const nb::callable&,
-                    const nb::callable&>())
+      .def(nb::init<KernelSpec, const std::vector<std::pair<std::string, Sizes>>&, Roles,
+                    const nb::callable&, const nb::callable&, const nb::callable&>())
       .def("run", &UserKernel::run)
       .def("launch", &UserKernel::launch_list, nb::arg(), nb::arg().none());
 }

@@ -44,7 +44,7 @@ class Operands {
   void add_value(const Value& value);
 
   std::string_view op_;
-  DLDevice device_{};
+  DLDevice device_{kDLCPU, 0};
   TorchAllocator allocator_;
   std::size_t value_count_ = 0;
   std::size_t tensor_count_ = 0;

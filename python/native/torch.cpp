@@ -17,6 +17,14 @@ nb::object call(nb::handle function, Handles... arguments) {
   return nb::steal(result);
 }
 
+/// Skips the search for the property by name.
+nb::object get_property(nb::handle property, nb::handle owner) {
+  PyObject* const result =
+      Py_TYPE(property.ptr())->tp_descr_get(property.ptr(), owner.ptr(), nullptr);
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
 bool is_true(const nb::object& flag) { return flag.ptr() == Py_True; }
 
 nb::tuple as_tuple(const Dims& dims) {
@@ -32,7 +40,7 @@ Torch::Torch(const nb::module_& torch)
     : torch_(torch),
       tensor_type_(torch.attr("Tensor")),
       parameter_type_(torch.attr("nn").attr("Parameter")),
-      requires_grad_(nb::steal(PyUnicode_InternFromString("requires_grad"))),
+      requires_grad_(tensor_type_.attr("requires_grad")),
       is_neg_(tensor_type_.attr("is_neg")),
       grad_enabled_(torch.attr("is_grad_enabled")),
       dispatch_modes_(torch.attr("_C").attr("_len_torch_dispatch_stack")),
@@ -66,7 +74,7 @@ bool Torch::is_tensor(nb::handle object) const {
 
 bool Torch::is_plain(nb::handle tensor) const {
   return (tensor.type().is(tensor_type_) || tensor.type().is(parameter_type_)) &&
-         !(is_true(nb::getattr(tensor, requires_grad_)) && is_true(call(grad_enabled_))) &&
+         !(is_true(get_property(requires_grad_, tensor)) && is_true(call(grad_enabled_))) &&
          !is_true(call(is_neg_, tensor));
 }
 
@@ -99,13 +107,19 @@ nb::object Torch::empty(const Dims& sizes, const Dims& strides, DType dtype,
   const nb::tuple size_tuple = as_tuple(sizes);
   const nb::tuple stride_tuple = as_tuple(strides);
   const nb::handle type = dtypes_[static_cast<int>(dtype)];
-  if (device.device_type == kDLCPU || device.device_id == PyLong_AsLong(call(current_gpu_).ptr())) {
-    return call(device.device_type == kDLCPU ? empty_on_cpu_ : empty_on_current_gpu_,
-                nb::handle(size_tuple), nb::handle(stride_tuple), type);
+  const bool on_cpu = device.device_type == kDLCPU;
+  if (on_cpu || has_one_gpu() || device.device_id == nb::cast<int>(call(current_gpu_))) {
+    return call(on_cpu ? empty_on_cpu_ : empty_on_current_gpu_, nb::handle(size_tuple),
+                nb::handle(stride_tuple), type);
   }
   return torch_.attr("empty_strided")(
       size_tuple, stride_tuple, nb::arg("dtype") = type,
       nb::arg("device") = torch_.attr("device")("cuda", device.device_id));
+}
+
+bool Torch::has_one_gpu() const {
+  if (gpu_count_ == 0) gpu_count_ = nb::cast<int>(torch_.attr("cuda").attr("device_count")());
+  return gpu_count_ == 1;
 }
 
 void Torch::mark_written(nb::handle tensor) const {

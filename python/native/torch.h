@@ -41,6 +41,8 @@ class Torch {
  private:
   explicit Torch(const nb::module_& torch);
 
+  bool has_one_gpu() const;
+
   static inline const Torch* instance = nullptr;
 
   nb::module_ torch_;
@@ -51,6 +53,8 @@ class Torch {
       increment_version_;
   std::array<nb::object, static_cast<int>(DType::float64) + 1> dtypes_;
   const DLPackExchangeAPI* exchange_;
+  /// Asked for when the first GPU tensor is seen, since asking starts CUDA.
+  mutable int gpu_count_ = 0;
 };
 
 /// Scratch for one call from PyTorch's caching allocator, which orders it on the current stream. It
@@ -60,7 +64,7 @@ class TorchAllocator final : public Allocator {
   void* allocate(std::size_t bytes, int device, CUstream_st* stream) override;
   void release(void* block, int device, CUstream_st* stream) noexcept override;
 
-  DLDevice device{};
+  DLDevice device{kDLCPU, 0};
 
  private:
   DLManagedTensorVersioned* held_ = nullptr;

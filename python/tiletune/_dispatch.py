@@ -22,7 +22,7 @@ def with_python_numbers(operands: Sequence[Any]) -> Sequence[Any]:
     return operands if is_compiling() else [as_number(operand) for operand in operands]
 
 
-def run(program: Program, out: Any, *operands: Any) -> Any:
+def run(program: Program, out: Any, operands: tuple[Any, ...]) -> Any:
     """The program's result, or a tuple of them if it has several."""
     if not is_compiling() and (result := program.run(out, operands)) is not None:
         return result

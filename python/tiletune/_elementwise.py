@@ -35,7 +35,7 @@ def _unary(name: str, derivative: Callable[[Any, Any, Any], Any] | None = None) 
     program = _operator(name, 1, (lambda g, y, x: (derivative(g, y, x),)) if derivative else None)
 
     def function(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-        return run(program, out, input)
+        return run(program, out, (input,))
 
     _name(function, name)
     return function
@@ -45,7 +45,7 @@ def _binary(name: str, derivative: Derivative | None = None) -> Binary:
     program = _operator(name, 2, derivative)
 
     def function(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-        return run(program, out, input, other)
+        return run(program, out, (input, other))
 
     _name(function, name)
     return function
@@ -88,7 +88,7 @@ log = _unary("log", lambda g, y, x: g / x)
 sqrt = _unary("sqrt", lambda g, y, x: g / (2 * y))
 rsqrt = _unary("rsqrt", lambda g, y, x: -0.5 * g * y * y * y)
 sin = _unary("sin", lambda g, y, x: g * cos(x))
-cos = _unary("cos", lambda g, y, x: -g * sin(x))
+cos: Unary = _unary("cos", lambda g, y, x: -g * sin(x))
 tanh = _unary("tanh", lambda g, y, x: g * (1 - y * y))
 erf = _unary("erf", lambda g, y, x: g * exp(-x * x) * (2 / math.sqrt(math.pi)))
 sigmoid = _unary("sigmoid", lambda g, y, x: g * y * (1 - y))
@@ -142,15 +142,15 @@ _CASTS = {
 def add(input: Operand, other: Operand, *, alpha: float = 1, out: Tensor | None = None) -> Tensor:
     """As torch.add."""
     if type(alpha) is int and alpha == 1:
-        return run(_ADD, out, input, other)
-    return run(_ADD_SCALED, out, input, other, alpha)
+        return run(_ADD, out, (input, other))
+    return run(_ADD_SCALED, out, (input, other, alpha))
 
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1, out: Tensor | None = None) -> Tensor:
     """As torch.sub."""
     if type(alpha) is int and alpha == 1:
-        return run(_SUB, out, input, other)
-    return run(_SUB_SCALED, out, input, other, alpha)
+        return run(_SUB, out, (input, other))
+    return run(_SUB_SCALED, out, (input, other, alpha))
 
 
 def div(
@@ -174,18 +174,18 @@ def div(
             f"div: rounding_mode is {rounding_mode!r} and precision {precision!r}; "
             "they must be None, 'trunc' or 'floor', and 'high' or 'fast'"
         )
-    return run(program, out, input, other)
+    return run(program, out, (input, other))
 
 
 def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
     """As torch.pow."""
-    return run(_POW, out, input, exponent)
+    return run(_POW, out, (input, exponent))
 
 
 def _activate(program: Program, input: Tensor, inplace: bool) -> Tensor:
     if inplace and is_torch([input]) and input.requires_grad:
-        return input.copy_(run(program, None, input.clone()))
-    return run(program, input if inplace else None, input)
+        return input.copy_(run(program, None, (input.clone(),)))
+    return run(program, input if inplace else None, (input,))
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -204,7 +204,7 @@ def gelu(
     """As torch.nn.functional.gelu."""
     if approximate not in _GELUS:
         raise native.Error(f"gelu: approximate is {approximate!r}, and must be 'none' or 'tanh'")
-    return run(_GELUS[approximate], out, input)
+    return run(_GELUS[approximate], out, (input,))
 
 
 def clamp(
@@ -218,22 +218,22 @@ def clamp(
     if min is None and max is None:
         raise native.Error("clamp: it needs min or max")
     if max is None:
-        return run(_CLAMP_MIN, out, input, min)
+        return run(_CLAMP_MIN, out, (input, min))
     if min is None:
-        return run(_CLAMP_MAX, out, input, max)
-    return run(_CLAMP, out, input, min, max)
+        return run(_CLAMP_MAX, out, (input, max))
+    return run(_CLAMP, out, (input, min, max))
 
 
 def where(
     condition: Tensor, input: Operand, other: Operand, *, out: Tensor | None = None
 ) -> Tensor:
     """As torch.where."""
-    return run(_WHERE, out, condition, input, other)
+    return run(_WHERE, out, (condition, input, other))
 
 
 def masked_add(x: Operand, y: Operand, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
     """where(mask, x + y, x): where the mask is false, y may be anything, even NaN."""
-    return run(_MASKED_ADD, out, x, y, mask)
+    return run(_MASKED_ADD, out, (x, y, mask))
 
 
 def _cast_to(dtype: Any) -> Program:
@@ -244,7 +244,7 @@ def _cast_to(dtype: Any) -> Program:
 
 def to(input: Tensor, dtype: Any) -> Tensor:
     """As input.to(dtype, copy=True)."""
-    return run(_cast_to(dtype), None, input)
+    return run(_cast_to(dtype), None, (input,))
 
 
 def copy_(input: Tensor, src: Tensor) -> Tensor:
@@ -253,4 +253,4 @@ def copy_(input: Tensor, src: Tensor) -> Tensor:
         if is_compiling() or input.requires_grad or src.requires_grad:
             return input.copy_(to(src, input.dtype))
         src = src.expand_as(input)
-    return run(_cast_to(input.dtype), input, src)
+    return run(_cast_to(input.dtype), input, (src,))

@@ -43,7 +43,7 @@ class Fused:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != self._program.input_count:
             args = self._bind(args, kwargs)
-        result = run(self._program, None, *args)
+        result = run(self._program, None, args)
         return (result,) if self._gives_tuple and not isinstance(result, tuple) else result
 
     def source(self, *args: Any, **kwargs: Any) -> str:

@@ -101,10 +101,10 @@ class Kernel:
         spec.tolerance, spec.generate_data = tolerance, generate_data
         spec.borrow, spec.ignored_sizes = borrow, list(ignored_sizes)
 
-        roles = {position: f"={symbol}" for symbol, position in (constant or {}).items()}
+        roles = {at: (native.Role.constant, symbol) for symbol, at in (constant or {}).items()}
         for role, positions in (("out", out), ("inout", inout), ("keyed", keyed)):
-            roles |= dict.fromkeys(_integers(title, role, positions), role)
-        self._written = [position for position, role in roles.items() if role in ("out", "inout")]
+            roles |= dict.fromkeys(_integers(title, role, positions), (native.Role[role], ""))
+        self._written = [at for at, (role, _) in roles.items() if role.name in ("out", "inout")]
 
         def checked(config: Config) -> Config:
             return {key: _integers(title, key, [value])[0] for key, value in config.items()}
@@ -135,13 +135,14 @@ class Kernel:
             lambda problem: checked(prefer(problem)) if prefer else {},
             plan,
         )
+        self._run = self.native.run
         self._number = next(_numbers)
         if HAS_TORCH:
             _torch.KERNELS[self._number] = self
 
     def __call__(self, *args: Any) -> None:
         """Queues the best candidate on the current stream, finding it first if need be."""
-        if not is_compiling() and self.native.run(args):
+        if not is_compiling() and self._run(args):
             return
         if is_torch(args):
             _torch.run_kernel(self._name, self._number, with_python_numbers(args), self._written)

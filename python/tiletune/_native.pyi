@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from enum import Enum
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,6 +19,12 @@ class Settings:
     budget_seconds: float
     max_candidates: int
     worker: bool
+
+class Role(Enum):
+    out = 1
+    inout = 2
+    constant = 3
+    keyed = 5
 
 class Gpu:
     name: str
@@ -57,7 +64,7 @@ class Kernel:
         self,
         spec: KernelSpec,
         space: list[tuple[str, list[int]]],
-        roles: dict[int, str],
+        roles: dict[int, tuple[Role, str]],
         valid: Callable[[dict[str, int], Problem], bool],
         prefer: Callable[[Problem], dict[str, int]],
         plan: Callable[[dict[str, int], Problem], object],

@@ -23,4 +23,4 @@ def softmax(input: Tensor, dim: int, dtype: Any = None, *, out: Tensor | None = 
         result = _torch.run_softmax(input, dim)
     elif result is None:
         result = _foreign.run_softmax(input, dim)
-    return result if out is None else run(_COPY, out, result)
+    return result if out is None else run(_COPY, out, (result,))

@@ -97,7 +97,7 @@ class Pool {
 
       if (failure) failure_ = failure;
       if (must_split) {
-        for (auto job = batch.rbegin(); job != batch.rend(); ++job) queue_.push_front({*job});
+        for (CompileJob* job : batch) queue_.push_back({job});
         unfinished_ += batch.size();
       }
       --unfinished_;

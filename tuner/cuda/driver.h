@@ -10,7 +10,8 @@ namespace tiletune::detail::cuda {
 #define TILETUNE_DRIVER_FUNCTIONS(X)                                                             \
   X(cuCtxGetCurrent)                                                                             \
   X(cuCtxGetDevice)                                                                              \
-  X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxSetCurrent) X(cuCtxSynchronize) X(cuDeviceGet)   \
+  X(cuCtxPopCurrent)                                                                             \
+  X(cuCtxPushCurrent) X(cuCtxSetCurrent) X(cuCtxSynchronize) X(cuDeviceGet)                      \
       X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetUuid)          \
           X(cuDevicePrimaryCtxRetain) X(cuEventCreate) X(cuEventDestroy) X(cuEventElapsedTime)   \
               X(cuEventRecord) X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuGetErrorName)     \

@@ -20,6 +20,7 @@ namespace tiletune::detail {
 namespace {
 
 // Found while the library loads, since its path may be relative to the directory of that moment.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): only if the heap is full
 const std::filesystem::path* const library_directory = [] {
   Dl_info library{};
   dladdr(static_cast<const void*>(&library_directory), &library);
@@ -104,7 +105,8 @@ Reply Worker::explain_death() {
   return {{status::faults, cause}};
 }
 
-void Worker::close_bench() noexcept {
+void Worker::close_bench() noexcept {  // NOLINT(bugprone-exception-escape): only if the heap is
+                                       // full
   if (pid_ == 0) return;
   if (!send_message(socket_, encode(Request{})) || !wait_for_message(socket_, close_milliseconds) ||
       !receive_message(socket_)) {
