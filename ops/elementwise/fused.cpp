@@ -16,6 +16,11 @@ class Fused::State {
     std::vector<DType> results;
   };
 
+  struct Compiled {
+    Kernel kernel;
+    std::vector<ops::NumberRange> ranges;
+  };
+
   State(std::string name, Graph graph) : name_(std::move(name)), graph_(std::move(graph)) {
     check_graph(check(), graph_);
   }
@@ -37,7 +42,7 @@ class Fused::State {
     return generate_source(graph_, typed.types, outputs);
   }
 
-  const Kernel& kernel(std::span<const Value> inputs, std::span<const TensorView> outputs) {
+  const Compiled& compiled(std::span<const Value> inputs, std::span<const TensorView> outputs) {
     if (outputs.size() != graph_.outputs.size())
       check().fail("it has {} outputs, and is given {}", graph_.outputs.size(), outputs.size());
     return kernels_.get(signature(inputs, outputs), [&] {
@@ -51,7 +56,9 @@ class Fused::State {
         }
         dtypes.push_back(output.dtype());
       }
-      return Kernel(ops::elementwise_spec(name_, source(typed, dtypes), std::ssize(graph_.nodes)));
+      return Compiled{
+          Kernel(ops::elementwise_spec(name_, source(typed, dtypes), std::ssize(graph_.nodes))),
+          number_ranges(check(), graph_, typed.types)};
     });
   }
 
@@ -74,7 +81,7 @@ class Fused::State {
   std::string name_;
   Graph graph_;
   ops::Memo<Signature, Variant> variants_;
-  ops::Memo<Signature, Kernel> kernels_;
+  ops::Memo<Signature, Compiled> kernels_;
 };
 
 Fused::Fused(std::string name, Graph graph)
@@ -82,7 +89,9 @@ Fused::Fused(std::string name, Graph graph)
 
 void Fused::operator()(std::span<const Value> inputs, std::span<const TensorView> outputs,
                        Stream stream) const {
-  const Kernel& kernel = state_->kernel(inputs, outputs);
+  const auto& [kernel, ranges] = state_->compiled(inputs, outputs);
+  for (const ops::NumberRange& range : ranges)
+    range.require(state_->check(), inputs[range.input].number());
   const ops::Iteration iteration(state_->check(), inputs, outputs);
   if (!iteration.arguments().empty()) kernel.call(stream, iteration.arguments());
 }

@@ -10,6 +10,7 @@ constexpr std::int64_t vector_bytes = 16;
 // size.
 constexpr std::int64_t max_elements = 32;
 constexpr std::int64_t max_unrolled_nodes = 512;
+constexpr std::int64_t one_wave_per_sm = 16384;
 // Below this along either side, most of a rectangle would be empty.
 constexpr std::int64_t least_side = 8;
 constexpr std::int64_t transpose_bytes = 40960;
@@ -93,7 +94,10 @@ Algorithm flat_algorithm(std::int64_t nodes) {
     // For a misaligned output, the kernel starts up to a vector early.
     const std::int64_t lead = p.alignment(0) < vector_bytes ? c["vec"] - 1 : 0;
     const std::int64_t tile = c["threads"] * c["vec"] * c["vectors"];
-    const bool unmasked = lead == 0 && p.numel(0) % tile == 0;
+    // Masks cost a kernel of one wave a few percent. A longer one gains nothing from a second
+    // binary.
+    const bool unmasked =
+        lead == 0 && p.numel(0) % tile == 0 && p.numel(0) <= p.gpu().sm_count * one_wave_per_sm;
     return Plan{.launches = {{.entry = "fused",
                               .config = c.with({{"unmasked", unmasked}}),
                               .grid = ceil_div(lead + p.numel(0), tile),
@@ -124,8 +128,7 @@ Algorithm tiled_algorithm(std::int64_t nodes) {
     };
     return dim && suits(c["rows"], p.size(0, *dim)) && suits(c["cols"], p.size(0, -1)) &&
            c["rows"] * c["cols"] * traffic.input_widths <= transpose_bytes && elements >= 4 &&
-           elements <= max_elements / 2 &&
-           (elements == 4 || elements * nodes <= max_unrolled_nodes);
+           elements <= max_elements && (elements == 4 || elements * nodes <= max_unrolled_nodes);
   };
   const auto plan = [](const Config& c, const Problem& p) {
     const int dim = crosswise_dim(p).value();

@@ -1,5 +1,6 @@
 #include "ops/elementwise/typing.h"
 
+#include <cmath>
 #include <optional>
 
 #include "tiletune/elementwise.h"
@@ -161,6 +162,42 @@ std::vector<TypedNode> infer_types(const Checks& check, const Graph& graph,
     typed.push_back(type_of(check, node, operands));
   }
   return typed;
+}
+
+void NumberRange::require(const Checks& check, Scalar number) const {
+  if (number.as<double>() < lowest || number.as<double>() > highest) {
+    check.fail("the number {:.0f} must be from {:.0f} to {:.0f} beside these integers",
+               number.as<double>(), lowest, highest);
+  }
+}
+
+std::vector<NumberRange> number_ranges(const Checks& check, const Graph& graph,
+                                       std::span<const TypedNode> types) {
+  std::vector<NumberRange> ranges;
+  const TypedNode* typed = types.data() + graph.input_count;
+  for (const Graph::Node& node : graph.nodes) {
+    const DType dtype = (typed++)->result.dtype;
+    if (category(dtype) != 1 ||
+        !(node.op.starts_with("clamp") || node.op == "where" || node.op == "pow"))
+      continue;
+    const double highest = std::ldexp(1, 8 * size_of(dtype) - (is_unsigned(dtype) ? 0 : 1)) - 1;
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      const int operand = node.operands[i];
+      if (types[operand].result.standing != Standing::number) continue;
+      const NumberRange range{operand,
+                              node.op == "pow" && i == 1 ? 0
+                              : is_unsigned(dtype)       ? -highest
+                                                         : -highest - 1,
+                              highest};
+      if (operand < graph.input_count) {
+        ranges.push_back(range);
+      } else if (const Graph::Node& source = graph.nodes[operand - graph.input_count];
+                 source.op == "constant") {
+        range.require(check, source.value);
+      }
+    }
+  }
+  return ranges;
 }
 
 bool can_cast(DType from, DType to) { return category(from) <= category(to); }

@@ -39,6 +39,20 @@ void check_graph(const Checks& check, const Graph& graph);
 std::vector<TypedNode> infer_types(const Checks& check, const Graph& graph,
                                    std::span<const ValueType> inputs);
 
+/// The values that an integer number may have where it is used.
+struct NumberRange {
+  /// Throws if `number` is outside it.
+  void require(const Checks& check, Scalar number) const;
+
+  int input;
+  double lowest, highest;
+};
+
+/// Elsewhere an integer that does not fit wraps, as in PyTorch, but as a bound, a choice or an
+/// exponent it is an error. This checks the constants, and returns what each call must check.
+std::vector<NumberRange> number_ranges(const Checks& check, const Graph& graph,
+                                       std::span<const TypedNode> types);
+
 /// Whether a result may be written to an output of another type: not to a lower category.
 bool can_cast(DType from, DType to);
 

@@ -88,9 +88,16 @@ bool Torch::is_autocasting() const { return is_true(call(autocasting_)); }
 bool Torch::is_deterministic() const { return is_true(call(deterministic_)); }
 
 bool Torch::describe(nb::handle tensor, DLTensor& description) const {
-  if (exchange_->dltensor_from_py_object_no_sync(tensor.ptr(), &description) == 0) return true;
-  PyErr_Clear();
-  return false;
+  if (exchange_->dltensor_from_py_object_no_sync(tensor.ptr(), &description) != 0) {
+    PyErr_Clear();
+    return false;
+  }
+  // A tensor whose storage is missing, or was freed as FSDP does, has its offset for an address.
+  // Real addresses are seldom so low, so a real tensor seldom pays for the question.
+  const auto address = reinterpret_cast<std::uintptr_t>(description.data);
+  return address == 0 || address >> 40 != 0 ||
+         address !=
+             nb::cast<std::uintptr_t>(tensor.attr("storage_offset")()) * description.dtype.bits / 8;
 }
 
 CUstream_st* Torch::current_stream(DLDevice device) const {

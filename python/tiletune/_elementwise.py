@@ -57,7 +57,9 @@ def _share(g: Any, own: Any, other: Any, loses: Any) -> Any:
 
 
 def _pow_derivative(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
-    return where(b == 0, 0, g * b * a ** (b - 1)), where((a == 0) & (b >= 0), 0, g * y * log(a))
+    # The inner masks keep second derivatives finite, and give the base the result's type.
+    by_base = g * b * a ** where(b == 0, 1, b - 1)
+    return where(b == 0, 0, by_base), where((a == 0) & (b >= 0), 0, g * y * log(where(True, a, y)))
 
 
 def _clamp_derivative(g: Any, y: Any, x: Any, low: Any, high: Any) -> tuple[Any, Any, Any]:

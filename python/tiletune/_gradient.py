@@ -9,7 +9,7 @@ from tiletune._program import MAX_NODES, Program, Symbol, Trace, parse
 Derivative = Callable[..., Sequence[Any]]
 """From a result's gradient, the result and the operands, each operand's gradient or None."""
 
-DERIVATIVES: dict[str, Derivative] = {"cast": lambda g, y, x: (g,), "widen": lambda g, y, x: (g,)}
+DERIVATIVES: dict[str, Derivative] = {"widen": lambda g, y, x: (g,)}
 """An operator that is not here has a gradient of zero."""
 
 
@@ -25,8 +25,11 @@ class Backward(NamedTuple):
 
 
 @cache
-def backward_of(text: str, wanted: tuple[int, ...], seeded: tuple[int, ...]) -> Backward:
-    """For the gradients of the inputs `wanted`, given those of the outputs `seeded`."""
+def backward_of(text: str, wanted: tuple[int, ...], seeded: tuple[int, ...], wide: str) -> Backward:
+    """For the gradients of the inputs `wanted`, given those of the outputs `seeded`.
+
+    A gradient that passes back through a cast takes the type `wide`, which every input fits.
+    """
     forward = parse(text)
     tracing = Trace(f"{forward.name}_backward", len(seeded) + forward.input_count, MAX_NODES)
     seeds = tracing.inputs[: len(seeded)]
@@ -39,8 +42,9 @@ def backward_of(text: str, wanted: tuple[int, ...], seeded: tuple[int, ...]) -> 
     for output, seed in zip(seeded, seeds, strict=True):
         add(forward.outputs[output], seed)
     for index, node in reversed(list(enumerate(forward.nodes, forward.input_count))):
-        truncates = node.op == "cast" and "float" not in node.value
-        if index not in totals or node.op not in DERIVATIVES or truncates:
+        if index in totals and node.op == "cast" and "float" in node.value:
+            add(node.operands[0], totals[index].to(wide))
+        if index not in totals or node.op not in DERIVATIVES:
             continue
         operands = [values[operand] for operand in node.operands]
         parts = DERIVATIVES[node.op](totals[index], values[index], *operands)

@@ -18,14 +18,29 @@ def describe(operands: Sequence[Any]) -> list[Any]:
 def dimension_order(
     shape: Sequence[int], layouts: Sequence[tuple[Sequence[int], Sequence[int]]]
 ) -> list[int]:
-    """Outermost first: that of the first (shape, strides) that is not broadcast."""
-    order = list(range(len(shape)))
-    for own_shape, strides in layouts:
-        if tuple(own_shape) == tuple(shape) and all(stride != 0 for stride in strides):
-            # Not sorted(): its keys may be torch.compile's symbolic integers.
-            for i in range(len(order)):
-                while i > 0 and abs(strides[order[i - 1]]) < abs(strides[order[i]]):
-                    order[i - 1], order[i] = order[i], order[i - 1]
-                    i -= 1
-            break
-    return order
+    """Outermost first, from each input's (shape, strides).
+
+    It is the rule of result_strides in ops/elementwise/iteration.cpp, for sizes that may be
+    torch.compile's symbolic integers.
+    """
+    all_strides = [
+        [0] * (len(shape) - len(own))
+        + [0 if size == 1 else abs(stride) for size, stride in zip(own, strides, strict=True)]
+        for own, strides in layouts
+    ]
+
+    def is_further_out(a: int, b: int) -> bool | None:
+        for strides in all_strides:
+            if strides[a] != 0 and strides[b] != 0 and strides[a] != strides[b]:
+                return bool(strides[a] > strides[b])
+        return None
+
+    order = list(reversed(range(len(shape))))
+    for moving in range(1, len(order)):
+        for other in reversed(range(moving)):
+            answer = is_further_out(order[other], order[moving])
+            if answer is False:
+                break
+            if answer:
+                order[other], order[moving], moving = order[moving], order[other], other
+    return order[::-1]

@@ -4,6 +4,7 @@ The eager path without those never comes here, since a custom operator costs mor
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -116,28 +117,33 @@ def _save_for_backward(
         for i in ctx.places
         if operands[i].requires_grad
     }
-    ctx.seeded = tuple(i for i, result in enumerate(output) if result.is_floating_point())
     ctx.has_numbers = bool(numbers)
-    if ctx.seeded:
-        ctx.backward_pass = backward_of(text, tuple(ctx.wanted), ctx.seeded)
-        ctx.kinds, saved = _split("fuse", [operands[i] for i in ctx.backward_pass.saved])
-        ctx.numbers = saved["n"]
-        ctx.save_for_backward(*saved["t"])
+    ctx.set_materialize_grads(False)  # Zeros for an unused result could meet an infinite slope.
+    wide = "float64" if any(tensor.dtype == torch.float64 for tensor in tensors) else "float32"
+    ctx.derive = partial(backward_of, text, tuple(ctx.wanted), wide=wide)
+    ctx.saved = ctx.derive(tuple(i for i, y in enumerate(output) if y.is_floating_point())).saved
+    ctx.kinds, saved = _split("fuse", [operands[i] for i in ctx.saved])
+    ctx.numbers = saved["n"]
+    ctx.save_for_backward(*saved["t"])
 
 
 def _backward(
-    ctx: Any, gradients: list[Tensor]
+    ctx: Any, gradients: list[Tensor | None]
 ) -> tuple[None, None, list[Tensor | None], list[None] | None]:
-    values = [gradients[i] for i in ctx.seeded] + _join(
-        ctx.kinds, t=ctx.saved_tensors, n=ctx.numbers
-    )
-    if (program := ctx.backward_pass.program) is not None:
-        kinds, groups = _split(program.name, values)
-        values += torch.ops.tiletune.fused(program.text, kinds, groups["t"], groups["n"])
-    results = {
-        i: values[ctx.backward_pass.gradients[i]].sum_to_size(shape).to(device, dtype)
-        for i, (shape, dtype, device) in ctx.wanted.items()
-    }
+    results = {}
+    if seeds := {i: seed for i, seed in enumerate(gradients) if seed is not None}:
+        backward = ctx.derive(tuple(seeds))
+        saved = dict(
+            zip(ctx.saved, _join(ctx.kinds, t=ctx.saved_tensors, n=ctx.numbers), strict=True)
+        )
+        values = [*seeds.values(), *(saved[i] for i in backward.saved)]
+        if backward.program is not None:
+            kinds, groups = _split(backward.program.name, values)
+            values += torch.ops.tiletune.fused(
+                backward.program.text, kinds, groups["t"], groups["n"]
+            )
+        for i, (shape, dtype, device) in ctx.wanted.items():
+            results[i] = values[backward.gradients[i]].sum_to_size(shape).to(device, dtype)
     # PyTorch takes an empty list for one of tensors, and wants the same back.
     return None, None, [results.get(i) for i in ctx.places], None if ctx.has_numbers else []
 

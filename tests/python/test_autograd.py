@@ -96,6 +96,24 @@ def test_ties_and_edges_follow_pytorch():
     assert torch.equal(gradients(tt), gradients(torch))
 
 
+def test_a_narrowing_cast_does_not_narrow_the_gradient():
+    bias = tensor([0.0]).requires_grad_()
+    tt.fuse(lambda x, bias: (x + bias).to(torch.bfloat16))(randn(1001), bias).sum().backward()
+    assert bias.grad.item() == 1001
+
+
+def test_an_unused_result_adds_nothing():
+    x = tensor([0.0, 1.0]).requires_grad_()
+    tt.fuse(lambda x: (x * 2, tt.log(x)))(x)[0].sum().backward()
+    assert x.grad.tolist() == [2, 2]
+
+
+def test_the_second_derivative_of_a_constant_power_is_zero_at_zero():
+    x = tensor([0.0, 1.0]).requires_grad_()
+    (slope,) = torch.autograd.grad(tt.pow(x, 0).sum(), x, create_graph=True)
+    assert torch.autograd.grad(slope.sum(), x)[0].tolist() == [0, 0]
+
+
 def test_in_place_and_casts_keep_the_gradient():
     x = tensor([-1.0, 2.0]).requires_grad_()
     hidden = x * 3

@@ -43,7 +43,8 @@ def test_promotion_is_pytorchs():
                 assert getattr(torch, name) == theirs(a, b).dtype, (a, b)
 
 
-def test_results_keep_the_inputs_order_of_dimensions():
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_results_keep_the_inputs_order_of_dimensions(needs_gradient):
     chance = random.Random(1)
 
     def operand(shape):
@@ -53,7 +54,8 @@ def test_results_keep_the_inputs_order_of_dimensions():
 
     for _ in range(6):
         a, b = operand([2, 3, 4]), operand([2, 3, 4])
-        got, expected = tiletune.add(a, b), a + b
+        expected = a + b
+        got = tiletune.add(a.requires_grad_(needs_gradient), b)
         assert got.shape == expected.shape
         assert all(
             x == y
@@ -151,6 +153,9 @@ def test_casting_copies():
         (lambda x: tiletune.neg(x, out=x.long()), "cannot be written"),
         (lambda x: tiletune.neg(x, out=x[0].clone()), "cannot be written"),
         (lambda x: tiletune.add(x.long(), 1, alpha=0.5), "alpha is a float"),
+        (lambda x: tiletune.clamp(x.byte(), 0, 256), "the number 256 must be from -255 to 255"),
+        (lambda x: tiletune.pow(x.int(), -1), "the number -1 must be from 0"),
+        (lambda x: tiletune.sin((x[1:], x.untyped_storage().resize_(0))[0]), "no memory"),
         (lambda x: tiletune.add(x, "1"), "add: an argument is a str"),
         (lambda x: tiletune.add(1, 2), "add: it needs a tensor"),
         (lambda x: tiletune.add(x, 2**70), "does not fit in 64 bits"),

@@ -283,8 +283,11 @@ class CudaDevice final : public Device {
 }  // namespace
 
 int current_ordinal() {
+  CUcontext context = nullptr;
   CUdevice device = 0;
-  return driver().cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : 0;
+  check(driver().cuCtxGetCurrent(&context), "get the context");
+  if (context != nullptr) check(driver().cuCtxGetDevice(&device), "get the context's device");
+  return device;
 }
 
 std::unique_ptr<Device> open_device(int ordinal) { return std::make_unique<CudaDevice>(ordinal); }
