@@ -121,15 +121,14 @@ void warm_call(benchmark::State& state) {
   for (double& time : before_tuning) time = host_microseconds(bare);
   add(x, x, y);
   std::vector<double> bare_times;
-  std::vector<double> add_times;
+  std::vector<double> overheads;
   while (state.KeepRunning()) {
     bare_times.push_back(host_microseconds(bare));
-    add_times.push_back(host_microseconds([&] { add(x, x, y); }));
+    overheads.push_back(host_microseconds([&] { add(x, x, y); }) - bare_times.back());
   }
   state.counters["bare_before_tuning_us"] = median(before_tuning);
   state.counters["bare_us"] = median(bare_times);
-  state.counters["add_us"] = median(add_times);
-  state.counters["overhead_us"] = median(add_times) - median(bare_times);
+  state.counters["overhead_us"] = median(overheads);
 }
 
 /// The median of 15 runs of each, interleaved, with L2 evicted. Once CUPTI is on, every launch in

@@ -160,12 +160,11 @@ Case parse_case(const Field& numbered, const std::string& file) {
 }  // namespace
 
 int Options::integer(const std::string& name) const {
-  const auto entry = values.find(name);
-  const auto* const value =
-      entry == values.end() ? nullptr : std::get_if<std::int64_t>(&entry->second);
-  if (value == nullptr || !std::in_range<int>(*value))
+  const double value = number(name).value_or(0.5).as<double>();
+  if (value != std::trunc(value) || std::abs(value) > INT32_MAX) {
     throw Error(fmt::format("args needs \"{}\", an integer", name));
-  return static_cast<int>(*value);
+  }
+  return static_cast<int>(value);
 }
 
 std::string Options::choice(const std::string& name,

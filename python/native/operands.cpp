@@ -128,7 +128,9 @@ bool Operands::is_plain(bool autocasts) const {
 
 nb::object Operands::add_empty(const Dims& sizes, const Dims& strides, DType dtype) {
   nb::object empty = Torch::get()->empty(sizes, strides, dtype, device_);
-  add(empty);
+  DLTensor tensor;
+  if (!Torch::get()->describe(empty, tensor) || !add_tensor(tensor))
+    fail("{}: PyTorch gave an unusable result tensor", op_);
   return empty;
 }
 

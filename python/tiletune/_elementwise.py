@@ -143,9 +143,11 @@ _CASTS = {
 
 def add(input: Operand, other: Operand, *, alpha: float = 1, out: Tensor | None = None) -> Tensor:
     """As torch.add."""
-    if type(alpha) is int and alpha == 1:
-        return run(_ADD, out, (input, other))
-    return run(_ADD_SCALED, out, (input, other, alpha))
+    if type(alpha) is not int or alpha != 1:
+        return run(_ADD_SCALED, out, (input, other, alpha))
+    # The first step of run, without its call: torch.add is the cheapest call that PyTorch has.
+    result = None if is_compiling() else _ADD.run(out, (input, other))
+    return run(_ADD, out, (input, other)) if result is None else result
 
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1, out: Tensor | None = None) -> Tensor:

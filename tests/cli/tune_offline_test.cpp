@@ -24,7 +24,7 @@ TEST_F(TuneOffline, TunesExactShapesForTheLibraryToReuse) {
                                       "\xef\xbb\xbf[ // Saved on Windows.\r\n"
                                       R"(
     {"name": "softmax/a", "op": "softmax", "inputs": [{"shape": [4, 64.0], "dtype": "torch.half"}], "args": {"dim": -1}},
-    {"name": "softmax/b", "op": "softmax", "inputs": [{"shape": [3, 64], "dtype": "FP16"}], "args": {"dim": 1}},
+    {"name": "softmax/b", "op": "softmax", "inputs": [{"shape": [3, 64], "dtype": "FP16"}], "args": {"dim": 1.0}},
     {"name": "left out", "op": "add", "inputs": []}])");
   const Json first = Json::parse(run({"run", file, "--only", "^soft", "--json"}).output);
   EXPECT_EQ(first["tuned"], 2);

@@ -12,11 +12,12 @@ namespace tiletune::detail::cuda {
   X(cuCtxGetDevice)                                                                              \
   X(cuCtxPopCurrent)                                                                             \
   X(cuCtxPushCurrent)                                                                            \
-  X(cuCtxSetCurrent) X(cuCtxSynchronize) X(cuDeviceGet) X(cuDeviceGetAttribute)                  \
-      X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetUuid) X(cuDevicePrimaryCtxRetain)      \
-          X(cuEventCreate) X(cuEventDestroy) X(cuEventElapsedTime) X(cuEventRecord)              \
-              X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuGetErrorName) X(cuGetErrorString)  \
-                  X(cuInit) X(cuIpcCloseMemHandle) X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle)    \
+  X(cuCtxSetCurrent)                                                                             \
+  X(cuCtxSynchronize) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount)                 \
+      X(cuDeviceGetName) X(cuDeviceGetUuid) X(cuDevicePrimaryCtxRetain) X(cuEventCreate)         \
+          X(cuEventDestroy) X(cuEventElapsedTime) X(cuEventRecord) X(cuFuncGetAttribute)         \
+              X(cuFuncSetAttribute) X(cuGetErrorName) X(cuGetErrorString) X(cuInit)              \
+                  X(cuIpcCloseMemHandle) X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle)              \
                       X(cuLaunchKernel) X(cuLaunchKernelEx) X(cuMemAlloc)                        \
                           X(cuMemAllocFromPoolAsync) X(cuMemFree) X(cuMemFreeAsync)              \
                               X(cuMemPoolCreate) X(cuMemPoolSetAttribute) X(cuMemcpyAsync)       \

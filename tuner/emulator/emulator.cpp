@@ -7,12 +7,13 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <ctime>
+#include <utility>
 
 #include "tuner/emulator/host_compiler.h"
 #include "tuner/emulator/scheduler.h"
 #include "tuner/errors.h"
 #include "tuner/finally.h"
-#include "tuner/waiting.h"
 
 namespace tiletune::detail::emulator {
 namespace {
@@ -62,6 +63,7 @@ class SharedLibrary final : public Module {
   void* handle_;
 };
 
+/// Counts only this thread's own time, so that a busy machine does not choose the winner.
 class HostTimer final : public Timer {
  public:
   std::string name() const override { return "the host's clock"; }
@@ -70,11 +72,18 @@ class HostTimer final : public Timer {
     std::vector<double> times;
     for (int run = 0; run < runs; ++run) {
       set_up(run);
-      const Clock::time_point start = Clock::now();
+      const double start = microseconds();
       work(run);
-      times.push_back(seconds_since(start) * 1e6);
+      times.push_back(microseconds() - start);
     }
     return times;
+  }
+
+ private:
+  static double microseconds() {
+    timespec now{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return static_cast<double>(now.tv_sec) * 1e6 + static_cast<double>(now.tv_nsec) / 1e3;
   }
 };
 
