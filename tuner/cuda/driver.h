@@ -7,25 +7,20 @@ namespace tiletune::detail::cuda {
 
 // cuda.h maps some of these names to later versions, such as cuMemAlloc_v2, and that applies to the
 // members, their types and the symbols alike.
-#define TILETUNE_DRIVER_FUNCTIONS(X)                                                             \
-  X(cuCtxGetCurrent)                                                                             \
-  X(cuCtxGetDevice)                                                                              \
-  X(cuCtxPopCurrent)                                                                             \
-  X(cuCtxPushCurrent)                                                                            \
-  X(cuCtxSetCurrent)                                                                             \
-  X(cuCtxSynchronize) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount)                 \
-      X(cuDeviceGetName) X(cuDeviceGetUuid) X(cuDevicePrimaryCtxRetain) X(cuEventCreate)         \
-          X(cuEventDestroy) X(cuEventElapsedTime) X(cuEventRecord) X(cuFuncGetAttribute)         \
-              X(cuFuncSetAttribute) X(cuGetErrorName) X(cuGetErrorString) X(cuInit)              \
-                  X(cuIpcCloseMemHandle) X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle)              \
-                      X(cuLaunchKernel) X(cuLaunchKernelEx) X(cuMemAlloc)                        \
-                          X(cuMemAllocFromPoolAsync) X(cuMemFree) X(cuMemFreeAsync)              \
-                              X(cuMemPoolCreate) X(cuMemPoolSetAttribute) X(cuMemcpyAsync)       \
-                                  X(cuMemsetD8Async) X(cuModuleGetFunction) X(cuModuleGetGlobal) \
-                                      X(cuModuleLoadData) X(cuPointerGetAttribute)               \
-                                          X(cuStreamCreate) X(cuStreamIsCapturing)               \
-                                              X(cuStreamSynchronize) X(cuStreamWaitEvent)        \
-                                                  X(cuThreadExchangeStreamCaptureMode)
+// clang-format off
+#define TILETUNE_DRIVER_FUNCTIONS(X) \
+  X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxSetCurrent) \
+  X(cuCtxSynchronize) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount) \
+  X(cuDeviceGetName) X(cuDeviceGetUuid) X(cuDevicePrimaryCtxRetain) X(cuEventCreate) \
+  X(cuEventDestroy) X(cuEventElapsedTime) X(cuEventRecord) X(cuFuncGetAttribute) \
+  X(cuFuncSetAttribute) X(cuGetErrorName) X(cuGetErrorString) X(cuInit) X(cuIpcCloseMemHandle) \
+  X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuLaunchKernel) X(cuLaunchKernelEx) X(cuMemAlloc) \
+  X(cuMemAllocFromPoolAsync) X(cuMemFree) X(cuMemFreeAsync) X(cuMemPoolCreate) \
+  X(cuMemPoolSetAttribute) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuModuleGetFunction) \
+  X(cuModuleGetGlobal) X(cuModuleLoadData) X(cuPointerGetAttribute) X(cuStreamCreate) \
+  X(cuStreamIsCapturing) X(cuStreamSynchronize) X(cuStreamWaitEvent) \
+  X(cuThreadExchangeStreamCaptureMode)
+// clang-format on
 
 struct Driver {
 #define TILETUNE_MEMBER(name) decltype(&::name) name;  // NOLINT(bugprone-macro-parentheses)
