@@ -160,7 +160,7 @@ Case parse_case(const Field& numbered, const std::string& file) {
 }  // namespace
 
 int Options::integer(const std::string& name) const {
-  const double value = number(name).value_or(0.5).as<double>();
+  const auto value = number(name).value_or(0.5).as<double>();
   if (value != std::trunc(value) || std::abs(value) > INT32_MAX) {
     throw Error(fmt::format("args needs \"{}\", an integer", name));
   }
