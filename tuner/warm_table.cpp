@@ -29,22 +29,26 @@ CallShape::CallShape(const Call& call, std::uint32_t generation) {
   if (call.arguments.size() > max_arguments) {
     fail("a call has at most {} arguments, and this has {}", max_arguments, call.arguments.size());
   }
+  std::uint64_t* next = words_.data();  // A local, which the stores cannot be taken to change.
+  const auto add = [&](std::uint64_t value) { *next++ = value; };
   add(call.definition.id);
   add(std::uint64_t{generation} << 32 | pack(call.device.ordinal(), call.stream.deterministic));
-  for (int i = 0; i < std::ssize(call.arguments); ++i) {
-    const Argument& argument = call.arguments[i];
+  const std::span<const Argument> arguments = call.arguments;
+  for (int i = 0; i < std::ssize(arguments); ++i) {
+    const Argument& argument = arguments[i];
     if (!argument.is_tensor()) {
       add(pack(argument.value.dtype(), argument.role));
       if (argument.role == Argument::Role::keyed) add(argument.value.as<std::uint64_t>());
       continue;
     }
     const TensorView& tensor = argument.tensor;
-    add(pack(tensor.rank(), address_alignment(tensor.data()), first_alias(call.arguments, i),
+    add(pack(tensor.rank(), address_alignment(tensor.data()), first_alias(arguments, i),
              tensor.dtype(), argument.role));
     for (const std::int64_t size : tensor.sizes()) add(size);
     for (const std::int64_t stride : tensor.strides()) add(stride);
     if (argument.symbol != nullptr) add(XXH3_64bits(argument.symbol, std::strlen(argument.symbol)));
   }
+  size_ = next - words_.data();
 }
 
 std::size_t WarmTable::Hash::operator()(std::string_view bytes) const {

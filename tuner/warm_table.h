@@ -29,8 +29,6 @@ class CallShape {
   }
 
  private:
-  void add(std::uint64_t word) { words_[size_++] = word; }
-
   std::array<std::uint64_t, 2 + max_arguments * (2 + 2 * max_rank)> words_;
   std::size_t size_ = 0;
 };

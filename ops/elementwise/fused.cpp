@@ -63,18 +63,28 @@ class Fused::State {
   }
 
  private:
-  using Signature = std::array<std::uint8_t, max_arguments>;
+  /// A byte for each argument. It is shifted together in registers: comparing bytes that were
+  /// stored one by one a moment ago stalls the processor.
+  struct Signature {
+    void append(int byte) {
+      high = high << 8 | low >> 120;
+      low = low << 8 | byte;
+    }
+    bool operator==(const Signature&) const = default;
+
+    __uint128_t high = 0, low = 0;
+    static_assert(2 * sizeof(low) >= max_arguments);
+  };
 
   Signature signature(std::span<const Value> inputs, std::span<const TensorView> outputs) const {
     if (std::ssize(inputs) != graph_.input_count)
       check().fail("it has {} inputs, and is given {}", graph_.input_count, inputs.size());
-    Signature bytes{};
-    auto* next = bytes.data();
+    Signature bytes;
     for (const Value& input : inputs) {
       const ops::ValueType type(input);
-      *next++ = static_cast<int>(type.standing) << 4 | static_cast<int>(type.dtype);
+      bytes.append(static_cast<int>(type.standing) << 4 | static_cast<int>(type.dtype));
     }
-    for (const TensorView& output : outputs) *next++ = static_cast<std::uint8_t>(output.dtype());
+    for (const TensorView& output : outputs) bytes.append(static_cast<int>(output.dtype()));
     return bytes;
   }
 

@@ -76,7 +76,7 @@ Iteration::Iteration(const Checks& check, std::span<const Value> inputs,
   const TensorView& first = outputs.front();
   bool is_flat = true;
   for (const TensorView& output : outputs) {
-    if (output.sizes() != first.sizes()) {
+    if (&output != &first && output.sizes() != first.sizes()) {
       check.fail("the outputs have the sizes {} and {}", to_string(first.sizes()),
                  to_string(output.sizes()));
     }
@@ -158,7 +158,7 @@ void Iteration::arrange(std::span<const Value> inputs, std::span<const TensorVie
                               : add(input.number());
 }
 
-void Iteration::add(Argument::Role role, const TensorView& tensor) {
+inline void Iteration::add(Argument::Role role, const TensorView& tensor) {
   std::construct_at(&arguments_[count_++], role, tensor);
 }
 
