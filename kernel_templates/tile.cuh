@@ -2,6 +2,9 @@
 #pragma once
 
 #include "tile/arithmetic.cuh"
+#include "tile/atomics.cuh"
+#include "tile/errors.cuh"
+#include "tile/gather.cuh"
 #include "tile/math.cuh"
 #include "tile/memory.cuh"
 #include "tile/reduce.cuh"

@@ -73,6 +73,22 @@ KernelSpec completed(KernelSpec spec) {
   return spec;
 }
 
+/// A list and not a set, since a lock could be held at a fork.
+const char* interned(const std::string& text) {
+  struct Node {
+    std::string text;
+    const Node* next;
+  };
+  static constinit std::atomic<const Node*> newest = nullptr;
+  for (const Node* node = newest; node != nullptr; node = node->next) {
+    if (node->text == text) return node->text.c_str();
+  }
+  auto* const node = new Node{text, newest};
+  while (!newest.compare_exchange_weak(node->next, node)) {
+  }
+  return node->text.c_str();
+}
+
 }  // namespace
 
 void check_identifier(const std::string& name) {
@@ -83,7 +99,10 @@ void check_identifier(const std::string& name) {
 }
 
 Definition::Definition(KernelSpec given)
-    : id(next_id++), spec(completed(std::move(given))), source(spec) {
+    : id(next_id++),
+      spec(completed(std::move(given))),
+      lasting_name(interned(spec.name)),
+      source(spec) {
   std::string space;
   for (const Algorithm& algorithm : spec.algorithms) {
     space += algorithm.name + ":";

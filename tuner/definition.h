@@ -21,6 +21,8 @@ class Definition {
   /// Never reused within a process.
   std::uint64_t id;
   KernelSpec spec;
+  /// `spec.name`, for a report that may outlive the kernel.
+  const char* lasting_name;
   Source source;
   /// Changes when a parameter or a value is added or removed.
   std::string space_digest;

@@ -9,8 +9,17 @@ Module& Device::module(const cache::Binary& binary) {
   return *module;
 }
 
-Buffer::Buffer(Device& device, std::size_t bytes) : bytes_(bytes) {
+Buffer::Buffer(Device& device, std::size_t bytes, std::optional<Stream> stream) : bytes_(bytes) {
   if (bytes == 0) return;
+  if (stream) {
+    Allocator& allocator = stream->allocator != nullptr ? *stream->allocator : device;
+    memory_ = {allocator.allocate(bytes, device.ordinal(), stream->handle),
+               [&allocator, &device, handle = stream->handle](void* block) {
+                 const DeviceScope scope(device);
+                 allocator.release(block, device.ordinal(), handle);
+               }};
+    return;
+  }
   memory_ = {device.allocate_memory(bytes),
              [&device](void* memory) { device.free_memory(memory); }};
 }

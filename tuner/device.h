@@ -88,6 +88,8 @@ class Device : public Allocator {
   /// Throws `OutOfMemory`.
   virtual void* allocate_memory(std::size_t bytes) = 0;
   virtual void free_memory(void* memory) noexcept = 0;
+  /// Host memory that kernels can use at the same address. It is never freed.
+  virtual void* allocate_mapped(std::size_t bytes) = 0;
   /// Whether a kernel on this device can use the address.
   virtual bool can_reach(const void* address) = 0;
   /// A handle by which another process can map a buffer, to read it.
@@ -141,7 +143,8 @@ class RelaxedCapture {
 class Buffer {
  public:
   Buffer() = default;
-  Buffer(Device& device, std::size_t bytes);
+  /// With a stream, from its allocator and in its order.
+  Buffer(Device& device, std::size_t bytes, std::optional<Stream> stream = std::nullopt);
 
   std::byte* data() const { return static_cast<std::byte*>(memory_.get()); }
   std::size_t size() const { return bytes_; }

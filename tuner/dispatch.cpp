@@ -24,10 +24,18 @@ int device_of(std::span<const Argument> arguments) {
   return device;
 }
 
+/// Its message names the kernel that reported it, which need not be the one that is called now.
+class ReportedError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Puts the kernel's name before the message of any error.
 auto naming_errors(const std::string& name, const auto& action) {
   try {
     return action();
+  } catch (const ReportedError&) {
+    throw;
   } catch (const Error& error) {
     fail("{}: {}", name, error.what());
   } catch (const cache::Failure& failure) {
@@ -50,6 +58,21 @@ WarmTable::Entry find_plan(const Call& call) {
                                    [&] { return select(call, Effort::first_use).executable; });
 }
 
+void launch(const Call& call, const Executable& plan) {
+  Process& process = Process::get();
+  ErrorRecords& records = process.site_of(call.device).errors;
+  CUstream_st* const stream = call.stream.handle;
+  if (const auto message = records.collect(stream))
+    throw ReportedError(*message + " (in an earlier call on this stream)");
+
+  plan.launch(call.stream, call.arguments,
+              {plan.reports() ? records.record_of(stream) : nullptr, call.definition.lasting_name});
+  if (process.sync.load(std::memory_order_relaxed) && !call.device.is_capturing(stream)) {
+    call.device.synchronize(stream);
+    if (const auto message = records.collect(stream)) throw ReportedError(*message);
+  }
+}
+
 void intercept(const std::function<void()>& calls,
                const std::function<void(const Call&)>& handler) {
   const Finally restore([outer = std::exchange(interceptor, &handler)] { interceptor = outer; });
@@ -68,16 +91,12 @@ Kernel::Kernel(KernelSpec spec) {
 
 void Kernel::call(Stream stream, std::span<const Argument> arguments) const {
   detail::naming_errors(definition_->spec.name, [&] {
-    detail::Process& process = detail::Process::get();
-    detail::Device& device = process.device(detail::device_of(arguments));
+    detail::Device& device = detail::Process::get().device(detail::device_of(arguments));
     const detail::DeviceScope scope(device);
     const detail::Call call{*definition_, device, stream, arguments};
     if (detail::interceptor != nullptr) return (*detail::interceptor)(call);
 
-    detail::find_plan(call)->launch(stream, arguments);
-    if (process.sync.load(std::memory_order_relaxed) && !device.is_capturing(stream.handle)) {
-      device.synchronize(stream.handle);
-    }
+    detail::launch(call, *detail::find_plan(call));
   });
 }
 

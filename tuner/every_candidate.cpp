@@ -80,7 +80,7 @@ void for_each_candidate(const std::function<void()>& calls,
       rounds = std::max(rounds, choices.size());
       const auto& [name, compiled] = choices[round % choices.size()];
       names += fmt::format("{}{} {}", names.empty() ? "" : "; ", call.definition.spec.name, name);
-      detail::Executable(call.device, compiled, call.arguments).launch(call.stream, call.arguments);
+      detail::launch(call, detail::Executable(call.device, compiled, call.arguments));
     });
     check(names);
   }

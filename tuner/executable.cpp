@@ -13,7 +13,7 @@ namespace {
 
 // A number or a pointer is packed in one word, and a View in at most three for each dimension.
 constexpr std::size_t word = 8;
-constexpr std::size_t max_packed_bytes = word * 3 * max_rank * max_arguments;
+constexpr std::size_t max_packed_bytes = word * 3 * max_rank * max_arguments + sizeof(ErrorChannel);
 
 std::vector<Argument> operands_of(const Launch& launch, const Plan& plan,
                                   std::span<const Argument> arguments) {
@@ -102,6 +102,12 @@ Executable::Executable(Device& device, const CompiledPlan& compiled,
         step.slots.push_back({kind, offset, index, dtype});
       }
     }
+    if (parameters.size() > operands.size()) {
+      reports_ = true;
+      step.slots.push_back(
+          {Slot::Kind::errors, step.offsets.emplace_back(step.packed.size()), 0, {}});
+      append(step.packed, ErrorChannel{});
+    }
 
     for (std::size_t k = 0; k < arguments.size(); ++k) {
       if (arguments[k].role != Argument::Role::constant) continue;
@@ -132,7 +138,8 @@ std::vector<std::size_t> Executable::place_scratch(const Plan& plan) {
   return offsets;
 }
 
-void Executable::launch(Stream stream, std::span<const Argument> arguments) const {
+void Executable::launch(Stream stream, std::span<const Argument> arguments,
+                        ErrorChannel errors) const {
   Allocator& allocator = stream.allocator != nullptr ? *stream.allocator : device_;
   void* const scratch = scratch_bytes_ == 0
                             ? nullptr
@@ -142,13 +149,13 @@ void Executable::launch(Stream stream, std::span<const Argument> arguments) cons
   });
   if (zeroed_bytes_ > 0) device_.fill(scratch, 0, zeroed_bytes_, stream.handle);
   for (const Step& step : steps_)
-    launch(step, stream.handle, arguments, static_cast<std::byte*>(scratch));
+    launch(step, stream.handle, arguments, static_cast<std::byte*>(scratch), errors);
 }
 
 void Executable::launch(const Step& step, StreamHandle stream, std::span<const Argument> arguments,
-                        std::byte* scratch) const {
+                        std::byte* scratch, ErrorChannel errors) const {
   alignas(16) std::array<std::byte, max_packed_bytes> packed;
-  std::array<void*, max_arguments> parameters;
+  std::array<void*, max_arguments + 1> parameters;
   std::ranges::copy(step.packed, packed.begin());
   for (std::size_t i = 0; i < step.offsets.size(); ++i) parameters[i] = &packed[step.offsets[i]];
 
@@ -156,6 +163,8 @@ void Executable::launch(const Step& step, StreamHandle stream, std::span<const A
     if (slot.kind == Slot::Kind::number) {
       check_range(arguments[slot.source].value, slot.dtype);
       write_element(&packed[slot.offset], slot.dtype, arguments[slot.source].value);
+    } else if (slot.kind == Slot::Kind::errors) {
+      std::memcpy(&packed[slot.offset], &errors, sizeof(errors));
     } else {
       const void* const address = slot.kind == Slot::Kind::tensor
                                       ? arguments[slot.source].tensor.data()

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "kernel_templates/tile/errors_abi.cuh"
 #include "tuner/compile/builder.h"
 #include "tuner/compile/signature.h"
 #include "tuner/device.h"
@@ -21,8 +22,10 @@ class Executable {
   Executable(Device& device, const CompiledPlan& compiled, std::span<const Argument> arguments);
 
   /// The arguments may differ from the constructor's only in addresses and run-time numbers.
-  void launch(Stream stream, std::span<const Argument> arguments) const;
+  void launch(Stream stream, std::span<const Argument> arguments, ErrorChannel errors = {}) const;
 
+  /// Whether a kernel takes `Errors`.
+  bool reports() const { return reports_; }
   std::size_t scratch_bytes() const { return scratch_bytes_; }
   /// How many kernels and memsets a call queues.
   int operations() const { return static_cast<int>(steps_.size()) + (zeroed_bytes_ > 0 ? 1 : 0); }
@@ -30,7 +33,7 @@ class Executable {
  private:
   /// A parameter that changes from call to call.
   struct Slot {
-    enum class Kind : std::uint8_t { tensor, scratch, number };
+    enum class Kind : std::uint8_t { tensor, scratch, number, errors };
 
     Kind kind;
     std::size_t offset;
@@ -56,12 +59,13 @@ class Executable {
 
   std::vector<std::size_t> place_scratch(const Plan& plan);
   void launch(const Step& step, StreamHandle stream, std::span<const Argument> arguments,
-              std::byte* scratch) const;
+              std::byte* scratch, ErrorChannel errors) const;
 
   Device& device_;
   std::vector<Step> steps_;
   std::size_t scratch_bytes_ = 0;
   std::size_t zeroed_bytes_ = 0;
+  bool reports_ = false;
 };
 
 }  // namespace tiletune::detail

@@ -5,8 +5,10 @@
 
 namespace tiletune {
 
-Problem::Problem(std::span<const Argument> arguments, Gpu gpu)
-    : arguments_(arguments.begin(), arguments.end()), gpu_(std::move(gpu)) {}
+Problem::Problem(std::span<const Argument> arguments, Gpu gpu, bool deterministic)
+    : arguments_(arguments.begin(), arguments.end()),
+      gpu_(std::move(gpu)),
+      deterministic_(deterministic) {}
 
 int Problem::alignment(int argument) const { return detail::Layout(tensor(argument)).alignment; }
 

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <cstdlib>
+
 #include "tuner/cuda/cuda_device.h"
 #include "tuner/emulator/emulator.h"
 #include "tuner/environment.h"
@@ -84,9 +86,21 @@ Site& Process::site(int ordinal) {
   std::atomic<Site*>& slot = sites_[emulated ? max_gpus : ordinal];
   if (Site* const site = slot.load(std::memory_order_acquire)) return *site;
   const std::scoped_lock lock(sites_mutex_);
-  if (slot == nullptr)
+  if (slot == nullptr) {
     slot = new Site(emulated ? emulator::open_device() : cuda::open_device(ordinal));
+    // After the driver has registered its own handler, so that ours runs first.
+    std::atexit(print_uncollected_errors);
+  }
   return *slot;
+}
+
+void Process::print_uncollected_errors() {
+  const Process* const process = current;
+  if (process == nullptr) return;
+  for (Site* const site : process->sites_) {
+    if (const auto message = site != nullptr ? site->errors.collect_all() : std::nullopt)
+      log(LogLevel::warnings, "an error was never collected: {}", *message);
+  }
 }
 
 Site& Process::site_of(const Device& device) {
@@ -105,9 +119,10 @@ Stats stats() {
 }
 
 void synchronize() {
-  detail::Device& device = detail::Process::get().device(current_device);
-  const detail::DeviceScope scope(device);
-  device.synchronize_all();
+  detail::Site& site = detail::Process::get().site(current_device);
+  const detail::DeviceScope scope(*site.device);
+  site.device->synchronize_all();
+  if (const auto message = site.errors.collect_all()) throw Error(*message);
 }
 
 }  // namespace tiletune

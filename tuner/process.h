@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 
+#include "tuner/error_records.h"
 #include "tuner/session.h"
 #include "tuner/warm_table.h"
 #include "tuner/worker/client.h"
@@ -14,9 +15,10 @@ namespace tiletune::detail {
 /// A device, and what tuning on it needs.
 struct Site {
   explicit Site(std::unique_ptr<Device> opened)
-      : device(std::move(opened)), worker(device->address()) {}
+      : device(std::move(opened)), errors(*device), worker(device->address()) {}
 
   std::unique_ptr<Device> device;
+  ErrorRecords errors;
   /// Held while tuning, since two tunings would disturb each other's times.
   std::timed_mutex tuning;
   Worker worker;
@@ -51,6 +53,7 @@ class Process {
 
   Process() = default;
   static Process& create();
+  static void print_uncollected_errors();
   void adopt(std::shared_ptr<Session>& session);
 
   std::shared_ptr<Session> session_;

@@ -40,7 +40,7 @@ class Selector {
         mode_(effort == Effort::exact     ? Mode::tune
               : call.stream.deterministic ? Mode::default_plan
                                           : session_->settings.mode),
-        space_(call),
+        space_(call, mode_ == Mode::default_plan),
         key_(make_key(call)) {}
 
   Selection run() {

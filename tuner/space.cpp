@@ -62,10 +62,13 @@ int position_nearest(const Parameter& parameter, std::int64_t wanted) {
 
 }  // namespace
 
-Space::Space(const Call& call)
+Space::Space(const Call& call, bool deterministic)
+    : Space(call, call.device.gpu(), deterministic) {}
+
+Space::Space(const Call& call, const Gpu& gpu, bool deterministic)
     : spec_(call.definition.spec),
       arguments_(call.arguments),
-      problem_(call.arguments, call.device.gpu()) {}
+      problem_(call.arguments, gpu, deterministic) {}
 
 Config Space::config(const Candidate& candidate) const {
   Config config;

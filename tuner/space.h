@@ -12,7 +12,9 @@ namespace tiletune::detail {
 /// A kernel's candidates for one problem. Only this class runs the author's rules.
 class Space {
  public:
-  explicit Space(const Call& call);
+  explicit Space(const Call& call, bool deterministic = false);
+  /// As it would be on another GPU.
+  Space(const Call& call, const Gpu& gpu, bool deterministic = false);
 
   /// Such as "in_registers threads=256 vec=4": the candidate's name in messages and in the cache.
   std::string name(const Candidate& candidate) const;

@@ -9,8 +9,6 @@ namespace {
 
 /// Keeps the device with the memory, since the settings may name another by the time it is used.
 struct Storage {
-  Storage(detail::Device& owner, std::size_t bytes) : device(owner), buffer(owner, bytes) {}
-
   detail::Device& device;
   detail::Buffer buffer;
 };
@@ -34,10 +32,11 @@ void copy_when_idle(const std::shared_ptr<void>& memory, void* to, const void* f
 
 }  // namespace
 
-Tensor::Tensor(const Dims& sizes, DType dtype, int device) : TensorView(nullptr, dtype, sizes) {
+Tensor::Tensor(const Dims& sizes, DType dtype, int device, std::optional<Stream> stream)
+    : TensorView(nullptr, dtype, sizes) {
   detail::Device& owner = detail::Process::get().device(device);
   const detail::DeviceScope scope(owner);
-  const auto storage = std::make_shared<Storage>(owner, numel() * size_of(dtype));
+  const auto storage = std::make_shared<Storage>(Storage{owner, {owner, extent().size(), stream}});
   TensorView::operator=({storage->buffer.data(), dtype, sizes, strides(), owner.ordinal()});
   memory_ = storage;
 }

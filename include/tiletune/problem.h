@@ -25,10 +25,13 @@ struct Gpu {
 /// plan that they choose is reused when only those change. Arguments are numbered from 0.
 class Problem {
  public:
-  Problem(std::span<const Argument> arguments, Gpu gpu);
+  Problem(std::span<const Argument> arguments, Gpu gpu, bool deterministic = false);
 
   int argument_count() const { return static_cast<int>(arguments_.size()); }
   const Gpu& gpu() const { return gpu_; }
+
+  /// Whether the default plan is wanted because its bits must repeat from run to run.
+  bool is_deterministic() const { return deterministic_; }
 
   bool is_tensor(int argument) const { return at(argument).is_tensor(); }
   bool is_written(int argument) const { return at(argument).is_written(); }
@@ -53,6 +56,7 @@ class Problem {
 
   std::vector<Argument> arguments_;
   Gpu gpu_;
+  bool deterministic_;
 };
 
 }  // namespace tiletune

@@ -7,12 +7,14 @@
 #include <functional>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "tiletune/dtype.h"
 #include "tiletune/error.h"
+#include "tiletune/stream.h"
 
 namespace tiletune {
 
@@ -128,8 +130,10 @@ class TensorView {
 /// Copies share the memory. Reading and writing wait for all the work on the device.
 class Tensor : public TensorView {
  public:
-  /// The elements are not initialised.
-  explicit Tensor(const Dims& sizes, DType dtype = DType::float32, int device = current_device);
+  /// The elements are not initialised. With a stream it is a temporary from that stream's
+  /// allocator, for work on that stream alone, and may be destroyed as soon as the work is queued.
+  explicit Tensor(const Dims& sizes, DType dtype = DType::float32, int device = current_device,
+                  std::optional<Stream> stream = std::nullopt);
 
   /// Sets every element, converting the values to this tensor's type.
   template <Number T>

@@ -66,6 +66,15 @@ T update(T* address, Function function) {
 }
 
 template <class T>
+T wrapping_sum(T a, T b) {
+  if constexpr (requires { a | b; }) {
+    return static_cast<T>(static_cast<unsigned long long>(a) + b);
+  } else {
+    return a + b;
+  }
+}
+
+template <class T>
 struct Next {
   T value;
   explicit Next(void**& parameters) {
@@ -98,6 +107,7 @@ inline int __syncthreads_or(int predicate) { return __syncthreads_count(predicat
 inline int __syncthreads_and(int predicate) { return __syncthreads_count(!predicate) == 0; }
 inline void __syncthreads() { __syncthreads_count(0); }
 inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+inline void __threadfence_system() { __threadfence(); }
 inline void __threadfence_block() {}
 inline long long clock64() {
   timespec now{};
@@ -145,7 +155,7 @@ auto __shfl_down_sync(unsigned mask, auto value, int delta, int width = warpSize
   T name(T* address, decltype(T()) value) {                                                     \
     return tiletune::emulator::update(address, [=]([[maybe_unused]] T old) { return result; }); \
   }
-TILETUNE_ATOMIC(atomicAdd, old + value)
+TILETUNE_ATOMIC(atomicAdd, tiletune::emulator::wrapping_sum(old, value))
 TILETUNE_ATOMIC(atomicSub, old - value)
 TILETUNE_ATOMIC(atomicExch, value)
 TILETUNE_ATOMIC(atomicMin, value < old ? value : old)
@@ -168,6 +178,7 @@ inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float rsqrt(float x) { return rsqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline float __fdividef(float a, float b) { return a / b; }
+inline float __saturatef(float x) { return x > 0 ? fminf(x, 1) : 0; }
 inline float __fadd_rn(float a, float b) { return a + b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fdiv_rn(float a, float b) { return a / b; }

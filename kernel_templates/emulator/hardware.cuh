@@ -36,6 +36,21 @@ Word* aligned(T* address) {
   return reinterpret_cast<Word*>(address);
 }
 
+template <class T>
+void add_to_global(T* address, T value) {
+  atomicAdd(address, value);
+}
+
+inline void add_to_global(float* address, float value) {
+  emulator::update(address, [=](float old) { return flushed(flushed(old) + flushed(value)); });
+}
+
+inline void add_four_to_global(float* address, const float* values) {
+  struct alignas(16) Four {};
+  aligned<Four>(address);
+  for (int k = 0; k < 4; ++k) add_to_global(address + k, values[k]);
+}
+
 template <int Bytes, class Tag>
 void* static_shared() {
   static char tag;

@@ -21,6 +21,8 @@ struct Access {
                 "the view's rank is not the tile's; address a vector with tile.rows() or "
                 "tile.cols(), and one matrix of a batch with view[i]");
 
+  static constexpr bool has_chosen_rows = requires(R region) { region.chosen_rows; };
+
   static constexpr int last = V::rank - 1;
   static constexpr int vec = has_cols ? Spread::vec : 1;
   static constexpr int rows = has_rows ? Spread::rows_per_thread : 1;
@@ -47,13 +49,18 @@ struct Access {
   };
 
   __forceinline__ Index row(int i) const {
-    return static_cast<Index>(region.first_row) + Spread::row(i);
+    if constexpr (has_chosen_rows) {
+      return static_cast<Index>(region.chosen_rows(i, 0));
+    } else {
+      return static_cast<Index>(region.first_row) + Spread::row(i);
+    }
   }
   __forceinline__ Index col(int j) const {
     return static_cast<Index>(region.first_col) + Spread::col(j);
   }
 
   __forceinline__ bool contains(int i, int j) const {
+    if (has_chosen_rows && row(i) < 0) return false;
     if constexpr (R::is_inside)
       return (!has_rows || Spread::has_row(i)) && (!has_cols || Spread::has_col(j));
     return (!has_rows || (Spread::has_row(i) && row(i) < view.size(0))) &&

@@ -59,6 +59,11 @@ __forceinline__ auto map(Function function, const Operands&... operands) {
   }
 }
 
+/// `map` for a function that returns nothing.
+__forceinline__ void for_each(auto function, const auto&... operands) {
+  map([&](const auto&... elements) { return function(elements...), 0; }, operands...);
+}
+
 template <class To>
 __forceinline__ auto cast(const auto& values) {
   return map([](auto x) { return static_cast<To>(x); }, values);

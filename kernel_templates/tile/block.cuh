@@ -56,4 +56,18 @@ __forceinline__ T shuffle_xor(T value, int bits) {
       value, [=](unsigned word) { return __shfl_xor_sync(all_lanes, word, bits); });
 }
 
+/// The value held by lane `source` of this lane's group of `Lanes`.
+template <int Lanes = warp_size, class T>
+__forceinline__ T shuffle(T value, int source) {
+  return detail::shuffle_words(
+      value, [=](unsigned word) { return __shfl_sync(all_lanes, word, source, Lanes); });
+}
+
+/// The value held `distance` lanes before this one, or this one's own if there is no such lane.
+template <class T>
+__forceinline__ T shuffle_up(T value, int distance) {
+  return detail::shuffle_words(
+      value, [=](unsigned word) { return __shfl_up_sync(all_lanes, word, distance); });
+}
+
 }  // namespace tiletune

@@ -99,6 +99,36 @@ __forceinline__ float min_or_nan(float a, float b) {
 #endif
 }
 
+/// An atomic addition with no reply, as atomicAdd is only in a kernel that has no fence. For float
+/// it flushes subnormals to zero.
+template <class T>
+__forceinline__ void add_to_global(T* address, T value) {
+  const auto at = __cvta_generic_to_global(address);
+  if constexpr (is_same<T, float>) {
+    asm volatile("red.global.add.f32 [%0], %1;" : : "l"(at), "f"(value) : "memory");
+  } else if constexpr (is_same<T, double>) {
+    asm volatile("red.global.add.f64 [%0], %1;" : : "l"(at), "d"(value) : "memory");
+  } else if constexpr (sizeof(T) == 4) {
+    asm volatile("red.global.add.u32 [%0], %1;" : : "l"(at), "r"(value) : "memory");
+  } else {
+    asm volatile("red.global.add.u64 [%0], %1;" : : "l"(at), "l"(value) : "memory");
+  }
+}
+
+/// The same for 16 aligned bytes.
+__forceinline__ void add_four_to_global(float* address, const float* values) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};"
+               :
+               : "l"(__cvta_generic_to_global(address)), "f"(values[0]), "f"(values[1]),
+                 "f"(values[2]), "f"(values[3])
+               : "memory");
+#else
+#pragma unroll
+  for (int k = 0; k < 4; ++k) add_to_global(address + k, values[k]);
+#endif
+}
+
 /// `address` as a pointer to `Word`. The emulator stops here if it is not aligned for one.
 template <class Word, class T>
 __forceinline__ Word* aligned(T* address) {

@@ -61,8 +61,9 @@ struct Fragment {
   static constexpr int axes = Varying;
   static constexpr int rows = (axes & row_axis) != 0 ? Spread::rows_per_thread : 1;
   static constexpr int cols = (axes & col_axis) != 0 ? Spread::cols_per_thread : 1;
+  static constexpr int size = rows * cols;
 
-  T values[rows * cols];
+  T values[size];
 
   __forceinline__ T& operator()(int i, int j) { return values[i % rows * cols + j % cols]; }
   __forceinline__ const T& operator()(int i, int j) const {
@@ -74,7 +75,7 @@ struct Fragment {
   __forceinline__ static Fragment generate(Function element) {
     Fragment result;
 #pragma unroll
-    for (int k = 0; k < rows * cols; ++k) result.values[k] = element(k / cols, k % cols);
+    for (int k = 0; k < size; ++k) result.values[k] = element(k / cols, k % cols);
     return result;
   }
 };
@@ -83,6 +84,12 @@ enum class Placement {
   on_grid,  ///< At a multiple of its own size, and perhaps overhanging a view.
   inside,   ///< The same, and wholly inside every view that it is used with.
   shifted,  ///< At any column, even a negative one.
+};
+
+/// A tile whose rows are chosen one by one.
+template <class R, class Rows>
+struct ChosenRows : R {
+  Rows chosen_rows;
 };
 
 /// A rectangle of coordinates, or one of its edges.
@@ -111,6 +118,13 @@ struct Region {
   /// A promise that the tile overhangs no view, which spares its loads and stores their masks.
   __forceinline__ Region<Spread, axes, Placement::inside> unmasked() const {
     return {first_row, first_col};
+  }
+
+  /// The same columns of other rows: `chosen` has a row's number for each of the tile's. A negative
+  /// one is outside every view.
+  template <class T>
+  __forceinline__ auto with_rows(const Fragment<T, Spread, row_axis>& chosen) const {
+    return ChosenRows<Region, Fragment<T, Spread, row_axis>>{*this, chosen};
   }
 
   /// The tile's rows or columns alone, to address a vector with one element for each.

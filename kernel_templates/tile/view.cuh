@@ -111,6 +111,25 @@ struct View : detail::Reciprocals<Rank> {
     return slice<Rank - 2>(n);
   }
 
+  /// The box of `Extents` that starts at `origin`. Nothing checks that it lies inside this view.
+  template <int... Extents, class... Coordinates>
+    requires(sizeof...(Extents) == Rank)
+  __forceinline__ auto window(Coordinates... origin) const {
+    constexpr int extents[] = {Extents...};
+    View<T, Rank, tiletune::Layout<1, Known::unit_dim, 1, Known::broadcast_dims, Index>> box;
+    box.data = &(*this)(origin...);
+#pragma unroll
+    for (int dim = 0; dim < Rank; ++dim) {
+      box.sizes[dim] = extents[dim];
+      box.strides[dim] = strides[dim];
+      if constexpr (Rank > 1) {
+        if (dim > 0) box.reciprocals[dim - 1] = ~uint64{} / extents[dim];
+      }
+    }
+    return box;
+  }
+
+  /// The view with its first `Dims` coordinates fixed at their `n`th combination.
   template <int Dims>
   __forceinline__ auto slice(Index n) const {
     constexpr int unit_dim = Known::unit_dim - Dims;

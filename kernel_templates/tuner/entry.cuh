@@ -2,6 +2,7 @@
 // checks the call's arguments against them. tuner/compile/signature.cpp reads this format.
 #pragma once
 
+#include "../tile/errors.cuh"
 #include "../tile/view.cuh"
 
 struct __half;         // NOLINT(bugprone-reserved-identifier): CUDA's name
@@ -13,7 +14,7 @@ template <class T, class... Choices>
 inline constexpr bool is_any = (is_same<T, Choices> || ...);
 
 struct Code {
-  char form;    // (s)calar, (p)ointer, (v)iew, or view with (n)arrow indices
+  char form;    // (s)calar, (p)ointer, (v)iew, view with (n)arrow indices, or (e)rrors
   char family;  // (f)loat, (b)float, (i)nteger, (u)nsigned, (l)ogical, or ? for any other type
   char bytes;
   char rank;
@@ -44,6 +45,8 @@ template <class T>
 inline constexpr Code parameter = code_of<T>('s', 0);
 template <class T>
 inline constexpr Code parameter<T*> = code_of<Unqualified<T>>('p', 0);
+template <>
+inline constexpr Code parameter<Errors> = code_of<Errors>('e', 0);
 template <class T, int Rank, class Known>
 inline constexpr Code parameter<View<T, Rank, Known>> =
     code_of<Unqualified<T>>(sizeof(typename Known::Index) == 4 ? 'n' : 'v', Rank);

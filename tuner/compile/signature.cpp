@@ -67,10 +67,10 @@ std::vector<ParameterType> match_parameters(const cache::Function& function,
                                             const std::string& entry,
                                             std::span<const Argument> operands) {
   std::vector<ParameterType> parameters = read_parameters(function);
-  if (parameters.size() != operands.size()) {
-    fail("{} has {} parameters, and is given {} arguments", entry, parameters.size(),
-         operands.size());
-  }
+  const auto errors = std::ranges::find(parameters, Form::errors, &ParameterType::form);
+  if (parameters.end() - errors > 1) fail("Errors must be the last parameter of {}", entry);
+  if (const auto count = errors - parameters.begin(); count != std::ssize(operands))
+    fail("{} has {} parameters, and is given {} arguments", entry, count, operands.size());
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (!suits(operands[i], parameters[i])) {
       fail("parameter {} of {} is {}, and is given {}", i, entry, describe(parameters[i]),

@@ -13,7 +13,13 @@
 namespace tiletune::detail {
 
 struct ParameterType {
-  enum class Form : char { scalar = 's', pointer = 'p', view = 'v', narrow_view = 'n' };
+  enum class Form : char {
+    scalar = 's',
+    pointer = 'p',
+    view = 'v',
+    narrow_view = 'n',
+    errors = 'e'
+  };
 
   bool is_view() const { return form == Form::view || form == Form::narrow_view; }
 
@@ -23,7 +29,8 @@ struct ParameterType {
   int rank;
 };
 
-/// The function's parameters. Throws if the operands do not suit them.
+/// The function's parameters: one for each operand, and then perhaps `Errors`. Throws if the
+/// operands do not suit them.
 std::vector<ParameterType> match_parameters(const cache::Function& function,
                                             const std::string& entry,
                                             std::span<const Argument> operands);

@@ -204,6 +204,12 @@ class CudaDevice final : public Device {
     leave();
   }
 
+  void* allocate_mapped(std::size_t bytes) override {
+    void* memory = nullptr;
+    check(cu_.cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP), "allocate host memory");
+    return memory;
+  }
+
   bool can_reach(const void* address) override {
     CUdeviceptr mapped = 0;
     return cu_.cuPointerGetAttribute(&mapped, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,

@@ -15,10 +15,10 @@ namespace tiletune::detail::cuda {
   X(cuEventDestroy) X(cuEventElapsedTime) X(cuEventRecord) X(cuFuncGetAttribute) \
   X(cuFuncSetAttribute) X(cuGetErrorName) X(cuGetErrorString) X(cuInit) X(cuIpcCloseMemHandle) \
   X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuLaunchKernel) X(cuLaunchKernelEx) X(cuMemAlloc) \
-  X(cuMemAllocFromPoolAsync) X(cuMemFree) X(cuMemFreeAsync) X(cuMemPoolCreate) \
-  X(cuMemPoolSetAttribute) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuModuleGetFunction) \
-  X(cuModuleGetGlobal) X(cuModuleLoadData) X(cuPointerGetAttribute) X(cuStreamCreate) \
-  X(cuStreamIsCapturing) X(cuStreamSynchronize) X(cuStreamWaitEvent) \
+  X(cuMemAllocFromPoolAsync) X(cuMemFree) X(cuMemFreeAsync) X(cuMemHostAlloc) \
+  X(cuMemPoolCreate) X(cuMemPoolSetAttribute) X(cuMemcpyAsync) X(cuMemsetD8Async) \
+  X(cuModuleGetFunction) X(cuModuleGetGlobal) X(cuModuleLoadData) X(cuPointerGetAttribute) \
+  X(cuStreamCreate) X(cuStreamIsCapturing) X(cuStreamSynchronize) X(cuStreamWaitEvent) \
   X(cuThreadExchangeStreamCaptureMode)
 // clang-format on
 

@@ -116,6 +116,7 @@ class Emulator final : public Device {
   }
 
   void free_memory(void* memory) noexcept override { std::free(memory); }
+  void* allocate_mapped(std::size_t bytes) override { return allocate_memory(bytes); }
   bool can_reach(const void* memory) override { return memory != nullptr; }
 
   // Heap memory cannot be shared, so the worker gets a copy. One tuning runs at a time.
