@@ -4,6 +4,28 @@
 
 namespace tiletune::ops {
 
+void Checks::is_float(std::string_view name, const TensorView& tensor) const {
+  if (!is_floating(tensor.dtype()))
+    fail("{} is {}, and must have a floating-point type", name, name_of(tensor.dtype()));
+}
+
+void Checks::is_like(std::string_view name, const TensorView& tensor, DType dtype,
+                     const Dims& sizes) const {
+  if (tensor.dtype() != dtype || tensor.sizes() != sizes) {
+    fail("{} is {}{}, and must be {}{}", name, name_of(tensor.dtype()), to_string(tensor.sizes()),
+         name_of(dtype), to_string(sizes));
+  }
+}
+
+void Checks::is_apart(
+    std::string_view name, const TensorView& output,
+    std::initializer_list<std::pair<std::string_view, const TensorView&>> inputs) const {
+  has_distinct_elements(output);
+  for (const auto& [other, input] : inputs) {
+    if (overlap(output, input)) fail("{} overlaps {}", name, other);
+  }
+}
+
 void Checks::is_single_or_half(std::string_view name, const TensorView& tensor) const {
   if (!is_floating(tensor.dtype()) || tensor.dtype() == DType::float64) {
     fail("{} is {}, and only float32, float16 and bfloat16 are supported", name,

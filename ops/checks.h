@@ -3,7 +3,9 @@
 
 #include <fmt/core.h>
 
+#include <initializer_list>
 #include <string_view>
+#include <utility>
 
 #include "tiletune/tensor.h"
 
@@ -17,6 +19,16 @@ class Checks {
   [[noreturn]] void fail(fmt::format_string<Values...> format, Values&&... values) const {
     throw Error(fmt::format("{}: {}", op_, fmt::format(format, std::forward<Values>(values)...)));
   }
+
+  std::string_view op() const { return op_; }
+
+  void is_float(std::string_view name, const TensorView& tensor) const;
+  /// In type and in sizes.
+  void is_like(std::string_view name, const TensorView& tensor, DType dtype,
+               const Dims& sizes) const;
+  /// The output's elements are distinct, and share no memory with any of the inputs.
+  void is_apart(std::string_view name, const TensorView& output,
+                std::initializer_list<std::pair<std::string_view, const TensorView&>> inputs) const;
 
   /// float16, bfloat16 or float32.
   void is_single_or_half(std::string_view name, const TensorView& tensor) const;

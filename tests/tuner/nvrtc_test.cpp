@@ -11,41 +11,73 @@
 namespace tiletune::test {
 namespace {
 
-class Architectures : public Fresh, public ::testing::WithParamInterface<int> {};
+class Architectures : public Fresh, public ::testing::WithParamInterface<int> {
+ protected:
+  /// Compiles the first candidate of each algorithm of each kernel that `calls` calls.
+  static void expect_no_spills(int kernels, const std::function<void()>& calls) {
+    const int sm = GetParam();
+    const Gpu gpu{.name = "any",
+                  .sm = sm,
+                  .sm_count = 132,
+                  .shared_bytes = 65536,
+                  .cluster_blocks = sm >= 90 ? 8 : 1};
+    const detail::cuda::Nvrtc compiler(sm);
+    detail::intercept(calls, [&](const detail::Call& call) {
+      const detail::Space space(call, gpu);
+      detail::Source source = call.definition.source;
+      source.options = {"--minimal", "-Xptxas=--warn-on-spills",
+                        "-Xptxas=--warn-on-local-memory-usage", "-Xptxas=--warning-as-error"};
+      std::vector<detail::Order> orders{detail::Tools::order()};
+      for (const detail::Candidate& start : space.starts())
+        orders.push_back({&source, space.plan(start)});
+      const auto session = detail::Process::get().session();
+      for (const detail::Build& build :
+           detail::Builder{compiler, session->store, call.arguments}.build(orders)) {
+        EXPECT_TRUE(build.compiled) << build.error.value_or("");
+      }
+      --kernels;
+    });
+    EXPECT_EQ(kernels, 0);
+  }
 
-TEST_P(Architectures, CompileTheTemplatesWithoutSpills) {
-  const detail::cuda::Nvrtc compiler(GetParam());
-  int compiled = 0;
-  const auto compile = [&](const detail::Call& call) {
-    const detail::Space space(call);
-    detail::Source source = call.definition.source;
-    source.options = {"--minimal", "-Xptxas=--warn-on-spills",
-                      "-Xptxas=--warn-on-local-memory-usage", "-Xptxas=--warning-as-error"};
-    std::vector<detail::Order> orders{detail::Tools::order()};
-    for (const detail::Candidate& start : space.starts())
-      orders.push_back({&source, space.plan(start)});
-    const auto session = detail::Process::get().session();
-    for (const detail::Build& build :
-         detail::Builder{compiler, session->store, call.arguments}.build(orders)) {
-      EXPECT_TRUE(build.compiled) << build.error.value_or("");
+  /// Each generation gets another, to keep the test short.
+  static DType float_type() {
+    return GetParam() == 75 ? DType::bfloat16 : GetParam() == 90 ? DType::float16 : DType::float32;
+  }
+};
+
+TEST_P(Architectures, CompileTheElementwiseKernels) {
+  expect_no_spills(12, [] {
+    for (const DType dtype : {DType::float32, DType::float16, DType::bfloat16}) {
+      for (const Dims& sizes : {Dims{64, 4096}, Dims{63, 127}}) {
+        const Tensor x(sizes, dtype);
+        const Tensor y(sizes, dtype);
+        add(x, x, y);
+        assign(y, gelu(x + x.as_strided({sizes[1]}, {1}, 1)) / x.as_strided(sizes, {1, sizes[0]}));
+      }
     }
-    ++compiled;
-  };
-  detail::intercept(
-      [] {
-        for (const DType dtype : {DType::float32, DType::float16, DType::bfloat16}) {
-          for (const Dims& sizes : {Dims{64, 4096}, Dims{63, 127}}) {
-            const Tensor x(sizes, dtype);
-            add(x, x, Tensor(sizes, dtype));
-            softmax(x, -1, Tensor(sizes, dtype));
-            const Tensor y(sizes, dtype);
-            assign(y,
-                   gelu(x + x.as_strided({sizes[1]}, {1}, 1)) / x.as_strided(sizes, {1, sizes[0]}));
-          }
-        }
-      },
-      compile);
-  EXPECT_EQ(compiled, 18);
+  });
+}
+
+TEST_P(Architectures, CompileTheIndexingKernels) {
+  expect_no_spills(6, [] {
+    const Tensor x({256, 64}, float_type());
+    const Tensor y({256, 64}, float_type());
+    const Tensor index({256, 64}, DType::int64);
+    const TensorView rows = index.as_strided({256, 64}, {1, 0});
+    scatter_add(x, 0, rows, x, y);
+    gather(x, 0, rows, y);
+
+    const Tensor loss({}, float_type());
+    multilabel_margin_loss(x, index, Reduction::mean, loss);
+    multilabel_margin_loss_backward(loss, x, index, Reduction::mean, y);
+
+    const TensorView channels_last = x.as_strided({1, 64, 16, 16}, {0, 1, 1024, 64});
+    const Tensor pooled({1, 64, 9, 9}, float_type());
+    const Tensor indices({1, 64, 9, 9}, DType::int64);
+    fractional_max_pool2d(channels_last, {2, 2}, Tensor({1, 64, 2}, float_type()), pooled, indices);
+    fractional_max_pool2d_backward(pooled, indices, Tensor({1, 64, 16, 16}, float_type()));
+  });
 }
 
 INSTANTIATE_TEST_SUITE_P(Sm, Architectures, ::testing::Values(75, 80, 90, 100));

@@ -1,0 +1,108 @@
+#include "ops/shapes.h"
+
+namespace tiletune::ops {
+namespace {
+
+/// Outermost first, by the first tensor that is not broadcast. Sizes of 1 are left out, but `dim`.
+Dims memory_order(std::span<const TensorView> tensors, int dim) {
+  Dims order;
+  for (int other = 0; other < tensors[0].rank(); ++other) {
+    if (other == dim || tensors[0].size(other) != 1) order.push_back(other);
+  }
+  for (const TensorView& tensor : tensors) {
+    const auto step = [&](std::int64_t other) { return std::abs(tensor.strides()[other]); };
+    if (tensor.is_contiguous()) break;
+    if (std::ranges::count(order, 0, step) > 0) continue;
+    std::ranges::sort(order, {},
+                      [&](std::int64_t other) { return std::pair(-step(other), other); });
+    break;
+  }
+  return order;
+}
+
+}  // namespace
+
+Dims contiguous_strides(const Dims& sizes) {
+  return TensorView(nullptr, DType::uint8, sizes).strides();
+}
+
+Dims with(Dims dims, int dim, std::int64_t value) {
+  dims[dim] = value;
+  return dims;
+}
+
+Dims without(const Dims& dims, int dim) {
+  Dims rest;
+  for (int other = 0; other < dims.size(); ++other) {
+    if (other != dim) rest.push_back(dims[other]);
+  }
+  return rest;
+}
+
+TensorView at_least_1d(const TensorView& tensor) {
+  return tensor.rank() == 0 ? tensor.flattened() : tensor;
+}
+
+TensorView unsqueezed(const TensorView& tensor, int dim) {
+  const auto inserted = [dim](Dims dims) {
+    dims.push_back(1);
+    std::rotate(dims.begin() + dim, dims.end() - 1, dims.end());
+    return dims;
+  };
+  return tensor.as_strided(inserted(tensor.sizes()), inserted(tensor.strides()));
+}
+
+std::optional<TensorView> reshaped(const TensorView& tensor, const Dims& sizes) {
+  Dims strides = contiguous_strides(sizes);
+  if (tensor.is_contiguous()) return tensor.as_strided(sizes, strides);
+
+  // From the innermost out. `left` elements, `stride` apart, of the old dimensions are yet to
+  // place.
+  int old = tensor.rank() - 1;
+  std::int64_t left = 1;
+  std::int64_t stride = 0;
+  for (int dim = sizes.size() - 1; dim >= 0; --dim) {
+    for (; left % sizes[dim] != 0; left *= tensor.size(old--)) {
+      if (left == 1) stride = tensor.stride(old);
+      if (tensor.size(old) != 1 && tensor.stride(old) != stride * left) return std::nullopt;
+    }
+    strides[dim] = stride;
+    stride *= sizes[dim];
+    left /= sizes[dim];
+  }
+  return tensor.as_strided(sizes, strides);
+}
+
+int merge_around(std::span<TensorView> tensors, int dim) {
+  const Dims order = memory_order(tensors, dim);
+  Dims joins_previous{0};
+  int place = 0;
+  for (int k = 1, kept = 1; k < order.size(); ++k) {
+    const auto inner = static_cast<int>(order[k]);
+    const auto outer = static_cast<int>(order[k - 1]);
+    const auto runs_on = [&](const TensorView& tensor) {
+      return tensor.stride(outer) == tensor.stride(inner) * tensor.size(inner);
+    };
+    const bool joins = inner != dim && outer != dim && std::ranges::all_of(tensors, runs_on);
+    joins_previous.push_back(joins ? 1 : 0);
+    if (inner == dim) place = kept;
+    kept += joins ? 0 : 1;
+  }
+
+  for (TensorView& tensor : tensors) {
+    Dims sizes;
+    Dims strides;
+    for (int k = 0; k < order.size(); ++k) {
+      if (joins_previous[k] == 0) {
+        sizes.push_back(1);
+        strides.push_back(0);
+      }
+      sizes[sizes.size() - 1] *= tensor.sizes()[order[k]];
+      strides[sizes.size() - 1] = tensor.strides()[order[k]];
+    }
+    tensor = tensor.as_strided(sizes, strides);
+  }
+  return place;
+}
+
+}  // namespace tiletune::ops
