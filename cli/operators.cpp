@@ -4,44 +4,13 @@
 
 #include <numeric>
 
+#include "cli/reader.h"
 #include "tiletune/ops.h"
 
 namespace tiletune::cli {
 namespace {
 
 using Inputs = std::span<const TensorView>;
-
-/// Hands out a case's arguments, and then complains of any that nobody asked for.
-class Reader {
- public:
-  explicit Reader(const Case& workload_case)
-      : case_(workload_case), unread_(workload_case.options) {}
-
-  int integer(const std::string& name) { return mark(name).integer(name); }
-  std::optional<Scalar> number(const std::string& name) { return mark(name).number(name); }
-  std::string choice(const std::string& name, std::initializer_list<std::string_view> choices) {
-    return mark(name).choice(name, choices);
-  }
-
-  void finish(std::size_t wanted, std::size_t numbers = 0) const {
-    if (case_.inputs.size() + numbers != wanted) {
-      throw Error(fmt::format("{} takes {} operands, and the case has {}", case_.op, wanted,
-                              case_.inputs.size() + numbers));
-    }
-    if (!unread_.values.empty())
-      throw Error(
-          fmt::format("{} has no argument \"{}\"", case_.op, unread_.values.begin()->first));
-  }
-
- private:
-  const Options& mark(const std::string& name) {
-    unread_.values.erase(name);
-    return case_.options;
-  }
-
-  const Case& case_;
-  Options unread_;
-};
 
 Invocation bind_graph(const std::string& name, const Graph& graph,
                       const std::vector<Scalar>& numbers) {
@@ -86,20 +55,100 @@ Invocation bind_elementwise(std::string op, Reader& reader) {
   return bind_graph(op, {count, {{op, operands}}, {count}}, numbers);
 }
 
+Tensor like(const TensorView& tensor) { return Tensor(tensor.sizes(), tensor.dtype()); }
+
+/// A gradient for a backward pass to start from.
+Tensor seed_for(const TensorView& result) {
+  Tensor seed = like(result);
+  seed.write(std::vector<float>(seed.numel(), 1));
+  return seed;
+}
+
+Invocation bind_softmax(Reader& reader) {
+  const int dim = reader.integer("dim");
+  reader.finish(1);
+  return [dim](Inputs x) { softmax(x[0], dim, like(x[0])); };
+}
+
+Invocation bind_scatter_add(Reader& reader, bool in_place) {
+  const int dim = reader.integer("dim");
+  const bool backward = reader.flag("backward");
+  reader.finish(3);
+  return [=](Inputs x) {
+    const Tensor y = like(x[0]);
+    scatter_add(x[0], dim, x[1], x[2], in_place ? x[0] : y);
+    if (backward) gather(seed_for(x[0]), dim, x[1], Tensor(x[1].sizes(), x[0].dtype()));
+  };
+}
+
+Invocation bind_gather(Reader& reader) {
+  const int dim = reader.integer("dim");
+  const bool backward = reader.flag("backward");
+  reader.finish(2);
+  return [=](Inputs x) {
+    const Tensor y(x[1].sizes(), x[0].dtype());
+    gather(x[0], dim, x[1], y);
+    if (backward) gather_backward(seed_for(y), dim, x[1], like(x[0]));
+  };
+}
+
+Invocation bind_margin_loss(Reader& reader) {
+  const std::string name = reader.choice("reduction", {"mean", "sum", "none"});
+  const Reduction reduction = name == "mean"  ? Reduction::mean
+                              : name == "sum" ? Reduction::sum
+                                              : Reduction::none;
+  const bool backward = reader.flag("backward");
+  reader.finish(2);
+  return [=](Inputs x) {
+    const bool has_rows = reduction == Reduction::none && x[0].rank() == 2;
+    const Tensor loss(has_rows ? Dims{x[0].size(0)} : Dims{}, x[0].dtype());
+    multilabel_margin_loss(x[0], x[1], reduction, loss);
+    if (backward)
+      multilabel_margin_loss_backward(seed_for(loss), x[0], x[1], reduction, like(x[0]));
+  };
+}
+
+Invocation bind_pool(Reader& reader, int dims) {
+  const std::optional<Dims> window = reader.integers("kernel_size", dims);
+  const std::optional<Dims> sides = reader.integers("output_size", dims);
+  if (!window || !sides || sides->size() != dims)
+    throw Error(
+        fmt::format(R"(args needs "kernel_size" and "output_size", each one integer or {})", dims));
+  const bool backward = reader.flag("backward");
+  const bool with_indices = reader.flag("return_indices", true) || backward;
+  reader.finish(2);
+  return [=](Inputs x) {
+    Dims sizes = x[0].sizes();
+    if (sizes.size() > dims) std::ranges::copy(*sides, sizes.end() - dims);
+    const Tensor y(sizes, x[0].dtype());
+    const Tensor indices(sizes, DType::int64);
+    (dims == 2 ? fractional_max_pool2d : fractional_max_pool3d)(
+        x[0], *window, x[1], y, with_indices ? std::optional<TensorView>(indices) : std::nullopt,
+        {});
+    if (backward) {
+      (dims == 2 ? fractional_max_pool2d_backward : fractional_max_pool3d_backward)(
+          seed_for(y), indices, like(x[0]), {});
+    }
+  };
+}
+
 }  // namespace
 
 Invocation bind_operator(const Case& workload_case) {
   Reader reader(workload_case);
-  if (workload_case.op == "softmax") {
-    const int dim = reader.integer("dim");
-    reader.finish(1);
-    return [dim](Inputs x) { softmax(x[0], dim, Tensor(x[0].sizes(), x[0].dtype())); };
-  }
-  if (workload_case.op == "gated_gelu") {
+  const std::string& op = workload_case.op;
+  if (op == "softmax") return bind_softmax(reader);
+  if (op == "scatter_add" || op == "scatter_add_")
+    return bind_scatter_add(reader, op.back() == '_');
+  if (op == "gather") return bind_gather(reader);
+  if (op == "multilabel_margin_loss") return bind_margin_loss(reader);
+  if (op == "fractional_max_pool2d") return bind_pool(reader, 2);
+  if (op == "fractional_max_pool3d") return bind_pool(reader, 3);
+  if (op == "gated_gelu") {
     reader.finish(3);
     return bind_graph("fused", {3, {{"add", {0, 1}}, {"gelu", {3}}, {"mul", {4, 2}}}, {5}}, {});
   }
-  return bind_elementwise(workload_case.op, reader);
+  return bind_elementwise(op, reader);
 }
 
 }  // namespace tiletune::cli

@@ -52,7 +52,10 @@ std::vector<Result> tune_case(const Case& workload_case) {
                       results.push_back({{detail::make_key(call), selection.winner},
                                          selection.origin == detail::Origin::tuned,
                                          detail::seconds_since(start)});
+                      // The operator's next kernel may read what this one writes.
+                      detail::launch(call, *selection.executable);
                     });
+  synchronize();
   return results;
 }
 

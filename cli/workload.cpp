@@ -137,8 +137,9 @@ InputSpec parse_input(const Field& field) {
       field["shape"].refuse(fmt::format("a list of at least {} sizes for that layout", least_rank));
   }
   if (field.has("fill"))
-    input.fill = field["fill"].choice<Fill>({"normal", "uniform", "randint", "labels"});
-  if (input.fill == Fill::randint) input.amount = field["high"].integer(1);
+    input.fill = field["fill"].choice<Fill>({"normal", "uniform", "randint", "labels", "sorted"});
+  if (input.fill == Fill::randint || input.fill == Fill::sorted)
+    input.amount = field["high"].integer(1);
   if (input.fill == Fill::labels) {
     input.amount = field["count"].integer(0);
     if (input.amount > (shape.empty() ? 1 : shape.back()))
@@ -165,6 +166,13 @@ int Options::integer(const std::string& name) const {
     throw Error(fmt::format("args needs \"{}\", an integer", name));
   }
   return static_cast<int>(value);
+}
+
+std::optional<Dims> Options::integers(const std::string& name, int count) const {
+  if (!values.contains(name)) return std::nullopt;
+  if (const auto* const list = std::get_if<std::vector<std::int64_t>>(&values.at(name)))
+    return *list;
+  return std::vector<std::int64_t>(count, integer(name));
 }
 
 std::string Options::choice(const std::string& name,

@@ -20,14 +20,14 @@ class Misuse : public Error {
 };
 
 enum class Layout : std::uint8_t { contiguous, transposed, sliced, offset, expanded };
-enum class Fill : std::uint8_t { normal, uniform, randint, labels };
+enum class Fill : std::uint8_t { normal, uniform, randint, labels, sorted };
 
 struct InputSpec {
   Dims shape;
   DType dtype = DType::float32;
   Layout layout = Layout::contiguous;
   Fill fill = Fill::normal;
-  /// `high` for randint, and `count` for labels.
+  /// `high` for randint and sorted, and `count` for labels.
   std::int64_t amount = 0;
 };
 
@@ -36,6 +36,8 @@ struct Options {
   using Value = std::variant<bool, std::int64_t, double, std::string, std::vector<std::int64_t>>;
 
   int integer(const std::string& name) const;
+  /// A list, or one integer as a list of `count`.
+  std::optional<Dims> integers(const std::string& name, int count = 1) const;
   /// One of `choices`, whose first is the default.
   std::string choice(const std::string& name,
                      std::initializer_list<std::string_view> choices) const;

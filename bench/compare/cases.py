@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -58,6 +58,9 @@ def make_input(spec: dict[str, Any], device: str) -> torch.Tensor:
                 return (torch.rand(sizes, device=device) * 0.99).to(dtype)
             case "randint":
                 return torch.randint(spec["high"], sizes, device=device).to(dtype)
+            case "sorted":
+                values = torch.randint(spec["high"], [math.prod(sizes)], device=device)
+                return values.sort().values.view(sizes).to(dtype)
             case "labels":
                 labels = torch.rand(sizes, device=device).argsort(-1)
                 labels[..., spec["count"] :] = -1
@@ -82,13 +85,21 @@ def make_input(spec: dict[str, Any], device: str) -> torch.Tensor:
     raise ValueError(f"there is no layout {spec['layout']!r}")
 
 
-def _bound(function: Function, arguments: dict[str, Any]) -> Function:
+def _bound(function: Function, case: Case, ignored: Collection[str]) -> Function:
+    """The function of the case's tensors alone."""
+    arguments = {name: value for name, value in case.get("args", {}).items() if name not in ignored}
+    op = case["op"]
+    if op.startswith("fractional_max_pool"):
+        arguments.setdefault("return_indices", True)
+        return lambda x, samples: function(x, _random_samples=samples, **arguments)
+    if op in ("scatter_add", "gather"):
+        return lambda x, *rest: function(x, arguments["dim"], *rest)
     return partial(function, **arguments) if arguments else function
 
 
 def ours(case: Case) -> Function | None:
     function = gated_gelu if case["op"] == "gated_gelu" else getattr(tiletune, case["op"], None)
-    return function and _bound(function, case.get("args", {}))
+    return function and _bound(function, case, ["backward"])
 
 
 def theirs(case: Case) -> Function:
@@ -96,7 +107,27 @@ def theirs(case: Case) -> Function:
     function = (
         WITHOUT_A_NAMESAKE.get(op) or getattr(torch, op, None) or getattr(torch.nn.functional, op)
     )
-    return _bound(
-        function,
-        {name: value for name, value in case.get("args", {}).items() if name != "precision"},
-    )
+    return _bound(function, case, ["backward", "precision"])
+
+
+def is_backward(case: Case) -> bool:
+    return bool(case.get("args", {}).get("backward"))
+
+
+def call_of(case: Case, function: Function, inputs: Sequence[torch.Tensor]) -> Callable[[], Any]:
+    """What is timed: the function, or for a backward case the gradients of its first result."""
+    if not is_backward(case):
+        return partial(function, *inputs)
+    leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+    if case["op"].startswith("fractional_max_pool"):
+        leaves[1].requires_grad_(False)
+    result = as_tuple(function(*leaves))[0]
+    # Small integers, which are the same in every type.
+    generator = torch.Generator(result.device).manual_seed(1)
+    seed = torch.randint(1, 5, result.shape, generator=generator, device=result.device)
+    wanted = [x for x in leaves if x.requires_grad]
+    return partial(torch.autograd.grad, result, wanted, seed.to(result.dtype), retain_graph=True)
+
+
+def as_tuple(results: Any) -> tuple[torch.Tensor, ...]:
+    return tuple(results) if isinstance(results, tuple) else (results,)

@@ -1,12 +1,12 @@
 """Checks and times one case."""
 
 from collections.abc import Collection
-from functools import partial
 from typing import Any
 
 import torch
 
 from compare import cases, floor, timing
+from compare.check import check
 
 
 class Measurement:
@@ -27,15 +27,14 @@ class Measurement:
             return
         theirs = cases.theirs(self._case)
         inputs = self._inputs()
-        first_calls = {"tiletune": timing.first_call_seconds(partial(ours, *inputs))}
-        got = ours(*inputs)
-        expected = theirs(*(x.double() if x.is_floating_point() else x for x in inputs))
-        torch.testing.assert_close(got, expected.to(got.dtype), equal_nan=True)
+        first_calls = {"tiletune": timing.first_call_seconds(self._call(ours, inputs))}
+        check(self._case, ours, inputs)
+        results = cases.as_tuple(self._call(ours, inputs)())
 
         self._functions["tiletune"] = ours
         if "eager" in self._peers:
             self._functions["eager"] = theirs
-        if "compile" in self._peers:
+        if "compile" in self._peers and not cases.is_backward(self._case):
             # A function of its own, or the cases would share one list of compiled variants.
             wrapper = lambda *tensors: theirs(*tensors)  # noqa: E731
             wrapper.__code__ = wrapper.__code__.replace(co_name=self._case["name"])
@@ -43,16 +42,19 @@ class Measurement:
                 wrapper, mode="max-autotune-no-cudagraphs", dynamic=False
             )
             first_calls["compile"] = timing.first_call_seconds(
-                partial(self._functions["compile"], *inputs)
+                self._call(self._functions["compile"], inputs)
             )
 
+        # The loss stops reading a row of its target at the first -1.
+        read = inputs[:1] if self._case["op"] == "multilabel_margin_loss" else inputs
         self.result |= {
             "status": "ok",
-            "bytes_read": sum(x.untyped_storage().nbytes() for x in inputs),
-            "bytes_written": got.nbytes,
+            "backward": cases.is_backward(self._case),
+            "bytes_read": sum(x.untyped_storage().nbytes() for x in read),
+            "bytes_written": sum(x.nbytes for x in results),
             "first_call_s": first_calls,
             "host_us": timing.host_microseconds(
-                self._calls(inputs), bursts=101 if got.numel() < 1e5 else 5
+                self._calls(inputs), bursts=101 if max(x.numel() for x in inputs) < 1e5 else 5
             ),
         }
 
@@ -60,7 +62,7 @@ class Measurement:
         if self.result["status"] != "ok":
             return
         calls = self._calls(self._inputs())
-        if "floor" in self._peers:
+        if "floor" in self._peers and not cases.is_backward(self._case):
             buffers = (
                 floor.buffer(self.result["bytes_read"]),
                 floor.buffer(self.result["bytes_written"]),
@@ -73,4 +75,7 @@ class Measurement:
         self.result["device_us"] = times | ({"floor": min(floors)} if floors else {})
 
     def _calls(self, inputs: list[torch.Tensor]) -> dict[str, timing.Call]:
-        return {name: partial(function, *inputs) for name, function in self._functions.items()}
+        return {name: self._call(function, inputs) for name, function in self._functions.items()}
+
+    def _call(self, function: cases.Function, inputs: list[torch.Tensor]) -> timing.Call:
+        return cases.call_of(self._case, function, inputs)

@@ -42,9 +42,9 @@ def _ratio(case: dict[str, Any], against: str) -> float | None:
 
 
 def _verdict(case: dict[str, Any]) -> str:
-    if case["name"] not in TARGETS:
+    if case["name"] not in TARGETS and not case.get("backward"):
         return ""
-    against, at_most = TARGETS[case["name"]]
+    against, at_most = TARGETS.get(case["name"], ("eager", 1))
     ratio = _ratio(case, against)
     return (
         ""
@@ -169,7 +169,7 @@ def draw_chart(results: Results, path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    timed = _timed(results)
+    timed = [case for case in _timed(results) if not case.get("backward")]
     figure = Figure(figsize=(8, 1.2 + 0.42 * len(timed)), layout="constrained")
     axes = figure.subplots()
     base = "floor" if all("floor" in case["device_us"] for case in timed) else "tiletune"

@@ -18,7 +18,8 @@ namespace tiletune::python {
 /// A stream's handle, or nothing for PyTorch's current stream.
 using StreamChoice = std::optional<std::uintptr_t>;
 
-void bind_operators(nb::module_& module);
+void bind_program(nb::module_& module);
+void bind_operator(nb::module_& module);
 void bind_kernel(nb::module_& module);
 
 }  // namespace tiletune::python

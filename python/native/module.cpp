@@ -55,6 +55,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("attach_torch", &Torch::attach);
   tiletune::detail::set_interrupt_check(check_signals);
   bind_runtime(module);
-  bind_operators(module);
+  bind_program(module);
+  bind_operator(module);
   bind_kernel(module);
 }

@@ -34,6 +34,10 @@ nb::tuple as_tuple(const Dims& dims) {
   return tuple;
 }
 
+void* address_of(const DLManagedTensorVersioned* tensor) {
+  return static_cast<std::byte*>(tensor->dl_tensor.data) + tensor->dl_tensor.byte_offset;
+}
+
 }  // namespace
 
 Torch::Torch(const nb::module_& torch)
@@ -124,6 +128,12 @@ nb::object Torch::empty(const Dims& sizes, const Dims& strides, DType dtype,
       nb::arg("device") = torch_.attr("device")("cuda", device.device_id));
 }
 
+std::optional<DType> Torch::dtype_of(nb::handle dtype) const {
+  const auto* const found = std::ranges::find(dtypes_, dtype.ptr(), &nb::object::ptr);
+  if (found == dtypes_.end()) return std::nullopt;
+  return static_cast<DType>(found - dtypes_.begin());
+}
+
 bool Torch::has_one_gpu() const {
   if (gpu_count_ == 0) gpu_count_ = nb::cast<int>(torch_.attr("cuda").attr("device_count")());
   return gpu_count_ == 1;
@@ -140,12 +150,17 @@ void* TorchAllocator::allocate(std::size_t bytes, int, CUstream_st*) {
   const auto note = [](void* context, const char*, const char* message) {
     *static_cast<std::string*>(context) = message;
   };
-  if (Torch::get()->exchange().managed_tensor_allocator(&wanted, &held_, &cause, note) != 0) {
+  DLManagedTensorVersioned* tensor = nullptr;
+  if (Torch::get()->exchange().managed_tensor_allocator(&wanted, &tensor, &cause, note) != 0) {
     detail::fail("cannot allocate {} bytes of scratch: {}", bytes, cause);
   }
-  return static_cast<std::byte*>(held_->dl_tensor.data) + held_->dl_tensor.byte_offset;
+  return address_of(held_.emplace_back(tensor));
 }
 
-void TorchAllocator::release(void*, int, CUstream_st*) noexcept { held_->deleter(held_); }
+void TorchAllocator::release(void* block, int, CUstream_st*) noexcept {
+  const auto held = std::ranges::find(held_, block, address_of);
+  (*held)->deleter(*held);
+  held_.erase(held);
+}
 
 }  // namespace tiletune::python

@@ -5,6 +5,8 @@
 #include <dlpack/dlpack.h>
 #include <nanobind/nanobind.h>
 
+#include <vector>
+
 #include "tiletune/stream.h"
 #include "tiletune/tensor.h"
 
@@ -31,6 +33,9 @@ class Torch {
   /// False, with no Python error set, if it has no ordinary memory.
   bool describe(nb::handle tensor, DLTensor& description) const;
   CUstream_st* current_stream(DLDevice device) const;
+
+  /// Of a torch.dtype.
+  std::optional<DType> dtype_of(nb::handle dtype) const;
 
   nb::object empty(const Dims& sizes, const Dims& strides, DType dtype, DLDevice device) const;
   /// Tells autograd that the tensor has been overwritten.
@@ -67,7 +72,7 @@ class TorchAllocator final : public Allocator {
   DLDevice device{kDLCPU, 0};
 
  private:
-  DLManagedTensorVersioned* held_ = nullptr;
+  std::vector<DLManagedTensorVersioned*> held_;
 };
 
 }  // namespace tiletune::python

@@ -40,9 +40,12 @@ from tiletune._elementwise import (
     where,
 )
 from tiletune._fuse import fuse
+from tiletune._indexing import gather, scatter_add, scatter_add_
 from tiletune._kernel import Kernel, ceil_div, next_power_of_two
+from tiletune._loss import multilabel_margin_loss
 from tiletune._native import Error, Problem
 from tiletune._native import version as __version__
+from tiletune._pooling import fractional_max_pool2d, fractional_max_pool3d
 from tiletune._runtime import configure, prepare, settings, stats, synchronize
 from tiletune._softmax import softmax
 
@@ -65,7 +68,10 @@ __all__ = [
     "exp",
     "floor",
     "frac",
+    "fractional_max_pool2d",
+    "fractional_max_pool3d",
     "fuse",
+    "gather",
     "ge",
     "gelu",
     "gt",
@@ -77,6 +83,7 @@ __all__ = [
     "maximum",
     "minimum",
     "mul",
+    "multilabel_margin_loss",
     "ne",
     "neg",
     "next_power_of_two",
@@ -84,6 +91,8 @@ __all__ = [
     "prepare",
     "relu",
     "rsqrt",
+    "scatter_add",
+    "scatter_add_",
     "settings",
     "sigmoid",
     "silu",

@@ -23,14 +23,14 @@ class Library:
             raise native.Error(
                 f"{name}: tensors must all be PyTorch's or all CuPy's, not of {' and '.join(homes)}"
             )
-        self._module = sys.modules[homes[0]]
+        self.module = sys.modules[homes[0]]
         self._on_gpu = homes == ["cupy"]
 
     def device(self) -> AbstractContextManager[Any]:
         return self.arrays[0].device if self._on_gpu else nullcontext()
 
     def stream(self) -> int:
-        return int(self._module.cuda.get_current_stream().ptr) if self._on_gpu else 0
+        return int(self.module.cuda.get_current_stream().ptr) if self._on_gpu else 0
 
     def export(self, operands: Sequence[Any]) -> list[Any]:
         # We run on the array's own stream, so it need not wait for anything.
@@ -41,7 +41,7 @@ class Library:
 
     def empty(self, shape: Sequence[int], dtype: Any, order: Sequence[int] | None = None) -> Any:
         order = order or range(len(shape))
-        memory = self._module.empty([shape[dim] for dim in order], dtype)
+        memory = self.module.empty([shape[dim] for dim in order], dtype)
         return memory.transpose([order.index(dim) for dim in range(len(shape))])
 
     def broadcast_shape(self, name: str) -> tuple[int, ...]:
@@ -71,13 +71,28 @@ def run_program(program: Program, operands: Sequence[Any], out: Any) -> list[Any
     return outputs
 
 
-def run_softmax(input: Any, dim: int) -> Any:
-    library = Library("softmax", [input])
+def run_operator(
+    name: str,
+    operator: native.Operator,
+    inputs: Sequence[Any],
+    options: Sequence[int],
+    epsilon: float,
+    results: Sequence[tuple[Sequence[int], Any]],
+    out: Any,
+) -> list[Any]:
+    library = Library(name, [*inputs, out])
     with library.device():
-        output = library.empty(input.shape, input.dtype)
-        source, target = library.export([input, output])
-        native.launch_softmax(source, dim, target, library.stream())
-    return output
+        if out is not None:
+            check_writable(name, out)
+        outputs = [library.empty(*result) for result in results] if out is None else [out]
+        operator.launch(library.export([*inputs, *outputs]), options, epsilon, library.stream())
+    return outputs
+
+
+def uniform(name: str, like: Any, shape: Sequence[int]) -> Any:
+    library = Library(name, [like])
+    with library.device():
+        return library.module.random.random(shape).astype(like.dtype)
 
 
 def run_kernel(

@@ -21,10 +21,9 @@ KERNELS: WeakValueDictionary[int, Any] = WeakValueDictionary()
 """Users' kernels, by the number that stands for them in a graph."""
 
 # `kinds` gives the arguments' order: t for the next of `tensors`, w of `written`, n of `numbers`.
-_library = torch.library.Library("tiletune", "DEF")
-_library.define("fused(str program, str kinds, Tensor[] tensors, Scalar[] numbers) -> Tensor[]")
-_library.define("softmax(Tensor input, int dim) -> Tensor")
-_library.define(
+library = torch.library.Library("tiletune", "DEF")
+library.define("fused(str program, str kinds, Tensor[] tensors, Scalar[] numbers) -> Tensor[]")
+library.define(
     "kernel(int number, str kinds, Tensor[] tensors, Tensor(a!)[] written, Scalar[] numbers) -> ()"
 )
 
@@ -40,7 +39,7 @@ def _split(
     groups: dict[str, list[Any]] = {"t": [], "w": [], "n": []}
     for position, operand in enumerate(operands):
         if isinstance(operand, Tensor):
-            _check_tensor(name, operand)
+            check_tensor(name, operand)
             kinds += "w" if position in written else "t"
         elif isinstance(operand, (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)):
             kinds += "n"
@@ -58,14 +57,14 @@ def _join(kinds: str, **groups: Sequence[Any]) -> list[Any]:
     return [next(rest[kind]) for kind in kinds]
 
 
-def _check_tensor(name: str, tensor: Tensor) -> None:
+def check_tensor(name: str, tensor: Tensor) -> None:
     if tensor.layout != torch.strided or tensor.is_complex():
         raise native.Error(f"{name}: sparse and complex tensors are not supported")
     if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
         raise native.Error(f"{name}: forward-mode autograd is not supported")
 
 
-def _needs_gradient(operands: Sequence[Any]) -> bool:
+def needs_gradient(operands: Sequence[Any]) -> bool:
     return torch.is_grad_enabled() and any(
         isinstance(x, Tensor) and x.requires_grad for x in operands
     )
@@ -156,7 +155,7 @@ def run_program(program: Program, operands: Sequence[Any], out: Any) -> list[Ten
         )
     autocasts = out is None and _autocasts(groups["t"])
     text = program.autocast_text if autocasts else program.text
-    if out is not None and _needs_gradient([*operands, out]):
+    if out is not None and needs_gradient([*operands, out]):
         raise native.Error(
             f"{program.name}: out= does not support autograd, and an argument needs a gradient"
         )
@@ -187,28 +186,12 @@ def _can_cast(source: torch.dtype, target: torch.dtype) -> bool:
     )
 
 
-def _empty_softmax(input: Tensor, dim: int) -> Tensor:
-    return torch.empty_like(input, memory_format=torch.contiguous_format)
-
-
-def _softmax(input: Tensor, dim: int) -> Tensor:
-    output = _empty_softmax(input, dim)
-    native.launch_softmax(input, dim, output, None)
-    return output
-
-
-def softmax_autocasts(input: Tensor) -> bool:
-    return input.dtype in (torch.float16, torch.bfloat16) and _autocasts([input])
-
-
-def run_softmax(input: Tensor, dim: int) -> Tensor:
-    _check_tensor("softmax", input)
-    if _needs_gradient([input]):
-        raise native.Error(
-            "softmax: it has no backward pass, and input needs a gradient; use torch.no_grad()"
-        )
-    output: Tensor = torch.ops.tiletune.softmax(input, dim)
-    return output
+def is_autocast(value: object) -> bool:
+    return (
+        isinstance(value, Tensor)
+        and value.dtype in (torch.float16, torch.bfloat16)
+        and _autocasts([value])
+    )
 
 
 def _kernel(
@@ -219,7 +202,7 @@ def _kernel(
 
 
 def run_kernel(name: str, number: int, operands: Sequence[Any], written: Sequence[int]) -> None:
-    if _needs_gradient(operands):
+    if needs_gradient(operands):
         raise native.Error(
             f"{name}: a Kernel has no backward pass, and an argument needs a gradient; "
             "call it in a torch.autograd.Function"
@@ -230,11 +213,10 @@ def run_kernel(name: str, number: int, operands: Sequence[Any], written: Sequenc
 
 for _name, _real, _fake in (
     ("fused", _fused, _empty_results),
-    ("softmax", _softmax, _empty_softmax),
     ("kernel", _kernel, lambda *_: None),
 ):
-    _library.impl(_name, _real, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"tiletune::{_name}", _fake, lib=_library)
+    library.impl(_name, _real, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"tiletune::{_name}", _fake, lib=library)
 torch.library.register_autograd(
-    "tiletune::fused", _backward, setup_context=_save_for_backward, lib=_library
+    "tiletune::fused", _backward, setup_context=_save_for_backward, lib=library
 )

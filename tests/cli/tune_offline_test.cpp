@@ -55,6 +55,18 @@ TEST_F(TuneOffline, ReadsTheBenchmarkSuite) {
   EXPECT_THAT(outcome.output, HasSubstr("1 tuned"));
 }
 
+TEST_F(TuneOffline, TunesBackwardPassesOnRequest) {
+  const Outcome outcome = run_workload(R"([
+    {"name": "gather", "op": "gather", "args": {"dim": 0, "backward": true},
+     "inputs": [{"shape": [4], "dtype": "int32"}, {"shape": [8], "dtype": "int64", "fill": "sorted", "high": 4}]},
+    {"name": "loss", "op": "multilabel_margin_loss", "args": {"reduction": "none"},
+     "inputs": [{"shape": [2, 4], "dtype": "float"}, {"shape": [2, 4], "dtype": "long", "fill": "labels", "count": 2}]},
+    {"name": "pool", "op": "fractional_max_pool2d", "args": {"kernel_size": 2, "output_size": [2, 3]},
+     "inputs": [{"shape": [1, 5, 5], "dtype": "float"}, {"shape": [1, 1, 2], "dtype": "float", "fill": "uniform"}]}])");
+  EXPECT_THAT(outcome.output, HasSubstr("4 tuned, 0 reused, 0 failed")) << outcome.errors;
+  EXPECT_THAT(run({"list"}).output, HasSubstr("gather_backward("));
+}
+
 TEST_F(TuneOffline, GoesOnPastACaseThatFails) {
   const Outcome outcome = run_workload(R"([
     {"name": "unknown", "op": "fft", "inputs": []},

@@ -2,10 +2,12 @@ import json
 import subprocess
 import sys
 
+import pytest
 import torch
 
 import tiletune
 from compare import cases, floor, report
+from compare.check import check
 from support import DEVICE, ROOT, environment, needs_gpu
 
 
@@ -58,3 +60,31 @@ def test_the_command(tmp_path):
     assert "add/1k" in printed
     assert tiletune.__version__ in (tmp_path / "performance.md").read_text()
     assert (tmp_path / "performance.svg").exists()
+
+
+@pytest.mark.parametrize("op", ["scatter_add", "multilabel_margin_loss", "fractional_max_pool2d"])
+def test_a_case_is_bound_and_checked_forwards_and_backwards(op):
+    def spec(*shape, dtype="float32", **rest):
+        return {"shape": shape, "dtype": dtype, **rest}
+
+    specs, args = {
+        "scatter_add": (
+            [spec(4), spec(8, dtype="int64", fill="sorted", high=4), spec(8)],
+            {"dim": 0},
+        ),
+        "multilabel_margin_loss": (
+            [spec(4, 8), spec(4, 8, dtype="int64", fill="labels", count=2)],
+            {},
+        ),
+        "fractional_max_pool2d": (
+            [spec(1, 1, 5, 5), spec(1, 1, 2, fill="uniform")],
+            {"kernel_size": 2, "output_size": 3},
+        ),
+    }[op]
+    inputs = [cases.make_input(one, DEVICE) for one in specs]
+    for backward in (False, True):
+        case = {"op": op, "args": args | {"backward": backward}}
+        ours = cases.ours(case)
+        check(case, ours, inputs)
+        with pytest.raises(AssertionError):
+            check(case, lambda *x, f=ours: tuple(2 * y for y in cases.as_tuple(f(*x))), inputs)

@@ -28,6 +28,8 @@ DTYPES = [
 RUN_ALL = ON_GPU or bool(os.environ.get("TILETUNE_ALL_SAMPLES"))
 SHARE = 2
 
+ROUNDS_ON_THE_WAY = {"scatter_add", "nn.functional.multilabel_margin_loss"}
+
 OURS = {name: getattr(tiletune, name) for name in tiletune.__all__} | {
     "where": lambda input, condition, other: tiletune.where(condition, input, other),
 }
@@ -59,10 +61,11 @@ def widened(value):
 
 def compare(op, sample):
     expected = op(sample.input, *sample.args, **sample.kwargs)
-    if sample.kwargs.keys() & {"rounding_mode", "alpha"}:
+    if sample.kwargs.keys() & {"rounding_mode", "alpha"} or op.name in ROUNDS_ON_THE_WAY:
         # Here PyTorch rounds 16-bit steps along the way. We compute in float32 and round once.
         wide = op(widened(sample.input), *map(widened, sample.args), **sample.kwargs)
         expected = wide.to(expected.dtype)
+    torch.manual_seed(42)  # As OpInfo does for the operators that draw samples.
     got = OURS[op.name.removeprefix("nn.functional.")](sample.input, *sample.args, **sample.kwargs)
     torch.testing.assert_close(
         got, expected, equal_nan=True, msg=lambda text: f"{sample.summary()}: {text}"

@@ -1,6 +1,4 @@
 #include "python/native/bindings.h"
-#include "tiletune/ops.h"
-#include "tuner/errors.h"
 
 namespace tiletune::python {
 namespace {
@@ -108,26 +106,9 @@ class Program {
   bool autocasts_;
 };
 
-void launch_softmax(Operands& operands, int dim, StreamChoice choice) {
-  if (operands.tensors().size() != 2) detail::fail("softmax: input must be a tensor");
-  const Stream stream = operands.stream(choice);
-  const nb::gil_scoped_release release;
-  softmax(operands.tensors()[0], dim, operands.tensors()[1], stream);
-}
-
-nb::object run_softmax(nb::handle input, int dim) {
-  Operands operands("softmax");
-  if (!operands.add_plain(input) || !operands.is_plain(true)) return nb::none();
-  const TensorView& x = operands.tensors()[0];
-  nb::object result =
-      operands.add_empty(x.sizes(), TensorView(nullptr, x.dtype(), x.sizes()).strides(), x.dtype());
-  launch_softmax(operands, dim, std::nullopt);
-  return result;
-}
-
 }  // namespace
 
-void bind_operators(nb::module_& module) {
+void bind_program(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def(nb::init<const std::string&, int, const std::vector<NodeTuple>&, const std::vector<int>&,
                     bool>())
@@ -138,17 +119,6 @@ void bind_operators(nb::module_& module) {
            nb::arg(), nb::arg(), nb::arg().none())
       .def("result_types", &Program::result_types)
       .def("source", &Program::source);
-
-  module.def("run_softmax", run_softmax, nb::arg().none(), nb::arg());
-  module.def(
-      "launch_softmax",
-      [](nb::handle input, int dim, nb::handle output, StreamChoice stream) {
-        Operands operands("softmax");
-        operands.add(input);
-        operands.add(output);
-        launch_softmax(operands, dim, stream);
-      },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace tiletune::python

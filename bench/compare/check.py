@@ -1,0 +1,28 @@
+"""Checks a case's results against PyTorch's."""
+
+from collections.abc import Sequence
+
+import torch
+
+from compare import cases
+
+# A sum's rounding error follows the size of its terms, and not that of a total in which they cancel.
+SUMS = ("scatter_add", "sum", "mean", "cumsum")
+
+
+def check(case: cases.Case, ours: cases.Function, inputs: Sequence[torch.Tensor]) -> None:
+    # A pool's precision chooses its windows.
+    is_pool = case["op"].startswith("fractional_max_pool")
+    wide = torch.float32 if is_pool and inputs[0].dtype != torch.float64 else torch.float64
+    widened = [x.to(wide) if x.is_floating_point() else x for x in inputs]
+    if case["op"] == "multilabel_margin_loss" and cases.is_backward(case):
+        widened = list(inputs)  # So does a term's rounding choose whether it counts.
+    results = cases.as_tuple(cases.call_of(case, ours, inputs)())
+    references = cases.as_tuple(cases.call_of(case, cases.theirs(case), widened)())
+
+    for got, expected in zip(results, references, strict=True):
+        tolerances: dict[str, float] = {}
+        if (case["op"] in SUMS or cases.is_backward(case)) and got.is_floating_point():
+            relative = max(torch.finfo(got.dtype).eps, 1e-5)
+            tolerances = {"rtol": relative, "atol": relative * expected.abs().mean().item()}
+        torch.testing.assert_close(got, expected.to(got.dtype), equal_nan=True, **tolerances)  # type: ignore[arg-type]

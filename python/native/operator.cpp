@@ -1,0 +1,113 @@
+// The operators that are not elementwise, as tiletune/_operator.py calls them.
+
+#include <climits>
+
+#include "python/native/bindings.h"
+#include "tiletune/ops.h"
+
+namespace tiletune::python {
+namespace {
+
+struct OperatorCall {
+  /// The inputs, and then the outputs.
+  std::span<const TensorView> tensors;
+  std::span<const std::int64_t> options;
+  double epsilon;
+  Stream stream;
+
+  const TensorView& operator[](std::size_t i) const { return tensors[i]; }
+  std::optional<TensorView> optional(std::size_t i) const {
+    return i < tensors.size() ? std::optional(tensors[i]) : std::nullopt;
+  }
+
+  int dim() const {
+    return static_cast<int>(std::clamp<std::int64_t>(options[0], INT_MIN, INT_MAX));
+  }
+  Reduction reduction() const { return static_cast<Reduction>(options[0]); }
+  Dims dims(std::size_t first, std::size_t count = std::dynamic_extent) const {
+    return Dims(options.subspan(first, count));
+  }
+};
+
+using OperatorFunction = void (*)(const OperatorCall&);
+
+OperatorFunction function_named(std::string_view name) {
+#define TILETUNE_OPERATOR(op, ...) \
+  if (name == #op) return [](const OperatorCall& c) { op(__VA_ARGS__, c.stream); };
+
+  TILETUNE_OPERATOR(softmax, c[0], c.dim(), c[1])
+  TILETUNE_OPERATOR(scatter_add, c[0], c.dim(), c[1], c[2], c[3])
+  TILETUNE_OPERATOR(gather, c[0], c.dim(), c[1], c[2])
+  TILETUNE_OPERATOR(gather_backward, c[0], c.dim(), c[1], c[2])
+  TILETUNE_OPERATOR(multilabel_margin_loss, c[0], c[1], c.reduction(), c[2])
+  TILETUNE_OPERATOR(multilabel_margin_loss_backward, c[0], c[1], c[2], c.reduction(), c[3])
+  TILETUNE_OPERATOR(fractional_max_pool2d, c[0], c.dims(1, 2), c[1], c[2], c.optional(3))
+  TILETUNE_OPERATOR(fractional_max_pool3d, c[0], c.dims(1, 3), c[1], c[2], c.optional(3))
+  TILETUNE_OPERATOR(fractional_max_pool2d_backward, c[0], c[1], c[2])
+  TILETUNE_OPERATOR(fractional_max_pool3d_backward, c[0], c[1], c[2])
+
+#undef TILETUNE_OPERATOR
+  throw nb::key_error();
+}
+
+using Options = std::vector<std::int64_t>;
+/// Sizes, and a torch.dtype or a type's name.
+using ResultSpecs = std::vector<std::pair<std::vector<std::int64_t>, nb::object>>;
+
+class Operator {
+ public:
+  explicit Operator(const std::string& name) : name_(name), function_(function_named(name)) {}
+
+  nb::object run(const nb::tuple& inputs, const Options& options, double epsilon,
+                 const ResultSpecs& specs, nb::handle out) const {
+    Operands operands(name_);
+    if (!operands.add_all_plain(inputs) || !operands.is_plain(false)) return nb::none();
+
+    nb::list results;
+    for (const auto& [sizes, type] : specs) {
+      const std::optional<DType> dtype = nb::isinstance<nb::str>(type)
+                                             ? parse_dtype(nb::cast<std::string_view>(type))
+                                             : Torch::get()->dtype_of(type);
+      if (!dtype) return nb::none();
+      if (out.is_none()) {
+        results.append(
+            operands.add_empty(sizes, TensorView(nullptr, *dtype, sizes).strides(), *dtype));
+        continue;
+      }
+      const bool is_ready = operands.add_plain(out) && operands.tensors().back().sizes() == sizes;
+      if (!is_ready) return nb::none();
+      Torch::get()->mark_written(out);
+      results.append(out);
+    }
+    call(operands, options, epsilon, std::nullopt);
+    return results;
+  }
+
+  void launch(const nb::list& tensors, const Options& options, double epsilon,
+              StreamChoice stream) const {
+    Operands operands(name_);
+    for (const nb::handle tensor : tensors) operands.add(tensor);
+    call(operands, options, epsilon, stream);
+  }
+
+ private:
+  void call(Operands& operands, const Options& options, double epsilon, StreamChoice choice) const {
+    const Stream stream = operands.stream(choice);
+    const nb::gil_scoped_release release;
+    function_({operands.tensors(), options, epsilon, stream});
+  }
+
+  std::string name_;
+  OperatorFunction function_;
+};
+
+}  // namespace
+
+void bind_operator(nb::module_& module) {
+  nb::class_<Operator>(module, "Operator")
+      .def(nb::init<const std::string&>())
+      .def("run", &Operator::run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("launch", &Operator::launch, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+}
+
+}  // namespace tiletune::python

@@ -1,0 +1,91 @@
+"""An operator that is not elementwise: its results' shapes, its backward pass, and its dispatch."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tiletune import _foreign
+from tiletune._dispatch import Tensor, is_torch
+from tiletune._elementwise import to
+from tiletune._layout import is_array
+from tiletune._load import HAS_TORCH, is_compiling, native
+
+if HAS_TORCH:
+    from tiletune import _torch, _torch_operators
+
+Shape = Sequence[int]
+Results = Sequence[tuple[Shape, Any]]
+"""Each one's shape, and its type or that type's name. All are contiguous."""
+
+
+Forward = Any
+"""A _torch_operators.Forward."""
+Backward = Callable[..., Sequence[Tensor | None]]
+"""From the call, the first result's gradient and the saved tensors, to the inputs' gradients."""
+Saves = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
+
+
+class Operator:
+    """`options` are its integer arguments, as python/native/operator.cpp reads them."""
+
+    def __init__(self, name: str, results: Callable[[Sequence[Tensor], Sequence[int]], Results]):
+        self.name = name
+        self.results = results
+        self.native = native.Operator(name)
+        self.gradients: Backward | None = None
+        self.saves: Saves = lambda inputs, outputs: ()
+        if HAS_TORCH:
+            _torch_operators.OPERATORS[name] = self
+
+    def backward(self, saves: Saves | None = None) -> Callable[[Backward], Backward]:
+        def register(gradients: Backward) -> Backward:
+            self.gradients, self.saves = gradients, saves or self.saves
+            return gradients
+
+        return register
+
+    def all(
+        self,
+        inputs: tuple[Tensor, ...],
+        options: Sequence[int],
+        epsilon: float = 0,
+        out: Any = None,
+    ) -> list[Tensor]:
+        check_tensors(self.name, *inputs)
+        if out is not None:
+            check_tensors(self.name, out)
+        if not is_compiling():
+            specs = self.results(inputs, options)
+            if results := self.native.run(inputs, options, epsilon, specs, out):
+                return results
+        if is_torch([*inputs, out]):
+            return _torch_operators.run(self, inputs, options, epsilon, out)
+        return _foreign.run_operator(self.name, self.native, inputs, options, epsilon, specs, out)
+
+    def __call__(self, inputs: tuple[Tensor, ...], *options: int, out: Any = None) -> Tensor:
+        return self.all(inputs, options, out=out)[0]
+
+
+def like(position: int) -> Callable[[Sequence[Tensor], Sequence[int]], Results]:
+    """For an operator whose result has the shape and type of one of its inputs."""
+    return lambda inputs, options: [(inputs[position].shape, inputs[position].dtype)]
+
+
+def check_tensors(name: str, *values: object) -> None:
+    for value in values:
+        if not is_array(value):
+            raise native.Error(
+                f"{name}: an argument is a {type(value).__name__}, and must be a tensor"
+            )
+
+
+def is_autocast(tensor: Tensor) -> bool:
+    """Whether it is a 16-bit float to which torch.autocast applies."""
+    return HAS_TORCH and _torch.is_autocast(tensor)
+
+
+def autocast_to_float32(tensor: Tensor) -> Tensor:
+    return to(tensor, "float32") if is_autocast(tensor) else tensor
+
+
+def needs_gradient(*tensors: Tensor) -> bool:
+    return HAS_TORCH and _torch.needs_gradient(tensors)
