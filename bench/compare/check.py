@@ -6,7 +6,7 @@ import torch
 
 from compare import cases
 
-# A sum's rounding error follows the size of its terms, and not that of a total in which they cancel.
+# A sum's rounding error follows the size of its terms, not that of a total in which they cancel.
 SUMS = ("scatter_add", "sum", "mean", "cumsum")
 
 

@@ -79,7 +79,8 @@ class _Pool:
         sizes = self._each("output_size", output_size)
         if not all(0 < size <= side for size, side in zip(sizes, sides, strict=True)):
             raise native.Error(
-                f"{self.name}: the output size is {sizes}, and must be from 1 to the input's, {list(sides)}"
+                f"{self.name}: the output size is {sizes}, "
+                f"and must be from 1 to the input's, {list(sides)}"
             )
 
         samples = self._draw(input) if samples is None else samples

@@ -76,7 +76,8 @@ def test_an_error_that_nobody_collects_is_printed_at_exit():
         import os, torch, tiletune
         os.dup2(1, 2)
         tiletune.configure(mode="default")
-        tiletune.gather(torch.ones(2, device="{DEVICE}"), 0, torch.tensor([1, -4], device="{DEVICE}")).cpu()
+        index = torch.tensor([1, -4], device="{DEVICE}")
+        tiletune.gather(index, 0, index).cpu()
     """)
     assert "never collected: gather: index holds -4" in printed
 
