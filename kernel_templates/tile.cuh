@@ -3,9 +3,12 @@
 
 #include "tile/arithmetic.cuh"
 #include "tile/atomics.cuh"
+#include "tile/cluster.cuh"
 #include "tile/errors.cuh"
 #include "tile/gather.cuh"
+#include "tile/look_back.cuh"
 #include "tile/math.cuh"
 #include "tile/memory.cuh"
 #include "tile/reduce.cuh"
+#include "tile/scan.cuh"
 #include "tile/transpose.cuh"

@@ -7,22 +7,6 @@
 
 namespace tiletune::op {
 
-/// A conversion as PyTorch does it. A 16-bit float is rounded and widened again.
-template <class To, class From>
-Compute<To> to(From x) {
-  if constexpr (is_16_bit_float<To>) {
-    return To(static_cast<float>(x));
-  } else if constexpr (is_float<From> && !is_float<To> && !is_same<To, bool> && sizeof(To) < 4) {
-    return static_cast<To>(static_cast<int64>(x));
-  } else {
-    return static_cast<To>(x);
-  }
-}
-
-/// Integers wrap, which in C++ only the unsigned ones may.
-template <class T>
-using Wrapping = Conditional<is_float<T>, T, Conditional<sizeof(T) == 8, uint64, unsigned>>;
-
 template <class T>
 T add(T a, T b) {
   return static_cast<T>(Wrapping<T>(a) + Wrapping<T>(b));

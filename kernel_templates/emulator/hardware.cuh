@@ -51,6 +51,27 @@ inline void add_four_to_global(float* address, const float* values) {
   for (int k = 0; k < 4; ++k) add_to_global(address + k, values[k]);
 }
 
+inline int cluster_rank() { return emulator::block->cluster_rank; }
+
+template <class T>
+T* in_block(T* address, int rank) {
+  return static_cast<T*>(emulator::block->in_block(address, rank));
+}
+
+inline bool is_first_thread() { return (threadIdx.x | threadIdx.y | threadIdx.z) == 0; }
+
+inline void cluster_arrive() {
+  __syncthreads();
+  if (is_first_thread()) emulator::block->arrive_in_cluster();
+}
+
+inline void cluster_announce() { cluster_arrive(); }
+
+inline void cluster_wait() {
+  if (is_first_thread()) emulator::block->wait_for_cluster();
+  __syncthreads();
+}
+
 template <int Bytes, class Tag>
 void* static_shared() {
   static char tag;

@@ -15,13 +15,22 @@ struct Access {
 
   static constexpr bool has_rows = (R::axes & row_axis) != 0;
   static constexpr bool has_cols = (R::axes & col_axis) != 0;
-  /// A 1-D tile covers a view of any rank, in row-major order.
-  static constexpr bool is_flattened = Spread::rank == 1 && V::rank > 1;
-  static_assert(is_flattened || V::rank == int{has_rows} + int{has_cols},
-                "the view's rank is not the tile's; address a vector with tile.rows() or "
-                "tile.cols(), and one matrix of a batch with view[i]");
-
   static constexpr bool has_chosen_rows = requires(R region) { region.chosen_rows; };
+  static constexpr bool has_aligned_rows = requires(R region) { region.shifts; };
+
+  /// How many of the view's dimensions the rows count through. The columns have the rest.
+  static constexpr int row_dims = [] {
+    if constexpr (requires { R::row_dims; }) {
+      return R::row_dims;
+    } else {
+      static_assert(
+          R::axes != both_axes || V::rank == 2,
+          "the view's rank is not the tile's; address a vector with tile.rows() or "
+          "tile.cols(), one matrix of a batch with view[i], and all with tile.folded<N>()");
+      return !has_rows ? 0 : has_cols ? 1 : V::rank;
+    }
+  }();
+  static constexpr bool is_flattened = V::rank - row_dims > 1;
 
   static constexpr int last = V::rank - 1;
   static constexpr int vec = has_cols ? Spread::vec : 1;
@@ -32,10 +41,11 @@ struct Access {
 
   /// Of each vector. Those of a flattened view start wherever the rows' length puts them.
   static constexpr int alignment =
-      R::is_shifted ? sizeof(T)
-                    : larger(smaller(V::Layout::alignment,
-                                     is_flattened ? V::Layout::multiple * sizeof(T) : 16),
-                             sizeof(T));
+      has_aligned_rows && V::Layout::broadcast_dims == 0 ? 16
+      : R::is_shifted ? sizeof(T)
+                      : larger(smaller(V::Layout::alignment,
+                                       is_flattened ? V::Layout::multiple * sizeof(T) : 16),
+                               sizeof(T));
   /// Whether a vector that starts in a row always ends in it.
   static constexpr bool is_whole = vec == 1 || (!R::is_shifted && V::Layout::multiple % vec == 0);
 
@@ -55,49 +65,70 @@ struct Access {
       return static_cast<Index>(region.first_row) + Spread::row(i);
     }
   }
-  __forceinline__ Index col(int j) const {
-    return static_cast<Index>(region.first_col) + Spread::col(j);
+  __forceinline__ Index col(int i, int j) const {
+    const Index column = static_cast<Index>(region.first_col) + Spread::col(j);
+    if constexpr (has_aligned_rows) {
+      return column - region.shifts(i, 0);
+    } else {
+      return column;
+    }
   }
 
+  __forceinline__ Index row_offset(int i) const {
+    return view.template offset_of<0, row_dims>(row(i));
+  }
+
+  /// Whether any of `Count` adjacent elements from (i, j) is in the view. It has no branches, so
+  /// that loads under it are predicated, and go out together.
+  template <int Count = 1>
   __forceinline__ bool contains(int i, int j) const {
-    if (has_chosen_rows && row(i) < 0) return false;
-    if constexpr (R::is_inside)
-      return (!has_rows || Spread::has_row(i)) && (!has_cols || Spread::has_col(j));
-    return (!has_rows || (Spread::has_row(i) && row(i) < view.size(0))) &&
-           (!has_cols || (Spread::has_col(j) && (!R::is_shifted || col(j) >= 0) &&
-                          col(j) < (is_flattened ? view.numel() : view.size(last))));
+    bool is_in = (!has_rows || Spread::has_row(i)) && (!has_cols || Spread::has_col(j));
+    if constexpr (has_chosen_rows) is_in &= row(i) >= 0;
+    if constexpr (has_rows && !R::is_inside) is_in &= row(i) < view.template numel<0, row_dims>();
+    if constexpr (has_cols && !R::is_inside) is_in &= col(i, j) < view.template numel<row_dims>();
+    if constexpr (R::is_shifted) is_in &= col(i, j) > -Count;
+    return is_in;
   }
 
   __forceinline__ Place place(int i, int j) const {
     if constexpr (is_flattened) {
-      const Index rest = view.quotient(col(j), last);
-      const Index position = col(j) - rest * view.size(last);
-      return {view.data + (view.template offset_of<last>(rest) + position * view.stride(last)),
+      const Index rest = view.quotient(col(i, j), last);
+      const Index position = col(i, j) - rest * view.size(last);
+      return {view.data + (row_offset(i) + view.template offset_of<row_dims, last>(rest) +
+                           position * view.stride(last)),
               position};
     } else {
       // Split so that the second term is a constant, which the instruction adds for free.
-      const Index first =
-          (has_rows ? row(i) * view.stride(0) : 0) + (has_cols ? col(0) * view.stride(last) : 0);
-      return {view.data + first + (Spread::col(j) - Spread::col(0)) * view.stride(last), col(j)};
+      const Index first = row_offset(i) + (has_cols ? col(i, 0) * view.stride(last) : 0);
+      return {view.data + first + (Spread::col(j) - Spread::col(0)) * view.stride(last), col(i, j)};
     }
   }
 
-  /// Calls `whole(address)` if the vector at (i, j) lies in one row with `Margin` elements to spare
-  /// on each side. Otherwise calls `single(k, address)` for each of its elements inside the view.
+  /// Whether the vector at (i, j) lies in one row, with `Margin` elements to spare on each side.
   template <int Margin = 0>
+  __forceinline__ bool has_vector(int i, int j) const {
+    bool is_in = contains(i, j);
+    if constexpr (!is_whole || Margin > 0)
+      is_in &= place(i, j).position + vec + Margin <= view.size(last);
+    if constexpr (Margin > 0) is_in &= place(i, j).position >= Margin;
+    return is_in;
+  }
+
+  /// Whether it does not, and yet has elements in the view.
+  template <int Margin = 0>
+  __forceinline__ bool has_part(int i, int j) const {
+    return (!is_whole || Margin > 0) && (contains<vec>(i, j) & !has_vector<Margin>(i, j));
+  }
+
+  /// Calls `whole(address)` if the view has the vector at (i, j). Otherwise calls
+  /// `single(k, address)` for each of its elements inside the view.
   __forceinline__ void visit(int i, int j, auto whole, auto single) const {
-    constexpr bool always_whole = is_whole && Margin == 0;
-    if (contains(i, j)) {
-      const Place first = place(i, j);
-      if (always_whole || ((Margin == 0 || first.position >= Margin) &&
-                           first.position + vec + Margin <= view.size(last))) {
-        return whole(first.address);
-      }
-    }
-    if constexpr (!always_whole) {
+    if (has_vector(i, j)) whole(place(i, j).address);
+    if (has_part(i, j)) {
 #pragma unroll
       for (int k = 0; k < vec; ++k) {
-        if (contains(i, j + k)) single(k, place(i, j + k).address);
+        auto* const address = place(i, j + k).address;
+        if (contains(i, j + k)) single(k, address);
       }
     }
   }

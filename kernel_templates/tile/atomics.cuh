@@ -87,8 +87,7 @@ __forceinline__ void atomic_add(const Fragment<T*, Spread, Varying>& to, const a
 }
 
 /// Adds a fragment to a tile of a view in global memory. A thread's rows that are the same row of
-/// the view are added up first. On sm_90 and later, aligned floats go four to an instruction;
-/// a zero among the four then flushes a subnormal that it is added to.
+/// the view are added up first. On sm_90 and later, aligned floats go four to an instruction.
 template <class V, class R, class Spread, class Value>
 __forceinline__ void atomic_add(const V& view, R tile,
                                 const Fragment<Value, Spread, R::axes>& values) {
@@ -115,8 +114,7 @@ __forceinline__ void atomic_add(const V& view, R tile,
       if constexpr (has_quads) {
         bool is_plain = true;
 #pragma unroll
-        for (int k = 0; k < Access::vec; ++k)
-          is_plain &= own[k] == 0 || !detail::needs_subnormals(own[k]);
+        for (int k = 0; k < Access::vec; ++k) is_plain &= !detail::needs_subnormals(own[k]);
         if (is_plain) {
 #pragma unroll
           for (int k = 0; k < Access::vec; k += 4)

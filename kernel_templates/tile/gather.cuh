@@ -8,9 +8,10 @@ namespace tiletune {
 /// Whether each position of a tile lies in a view.
 template <class V, class R>
 __forceinline__ auto inside(const V& view, R tile) {
-  const detail::Access<V, R> access{view, tile};
+  using Access = detail::Access<V, R>;
+  const Access access{view, tile};
   return Fragment<bool, typename R::Spread, R::axes>::generate(
-      [&](int i, int j) { return access.contains(i, j); });
+      [&](int i, int j) { return access.contains(i, Access::is_whole ? j - j % Access::vec : j); });
 }
 
 /// Where each position of a tile lies in a view, or null outside it.

@@ -129,6 +129,31 @@ __forceinline__ void add_four_to_global(float* address, const float* values) {
 #endif
 }
 
+// Clusters need sm_90.
+__forceinline__ int cluster_rank() {
+  int rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
+/// Where the block of that rank has what this one has at `address` in shared memory.
+template <class T>
+__forceinline__ T* in_block(T* address, int rank) {
+  T* theirs;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(theirs) : "l"(address), "r"(rank));
+  return theirs;
+}
+
+/// The halves of the cluster's barrier, which a thread calls in turn. `cluster_announce` arrives
+/// without waiting for this thread's writes.
+__forceinline__ void cluster_announce() { asm volatile("barrier.cluster.arrive.relaxed;"); }
+__forceinline__ void cluster_arrive() {
+  asm volatile("barrier.cluster.arrive.release;" : : : "memory");
+}
+__forceinline__ void cluster_wait() {
+  asm volatile("barrier.cluster.wait.acquire;" : : : "memory");
+}
+
 /// `address` as a pointer to `Word`. The emulator stops here if it is not aligned for one.
 template <class Word, class T>
 __forceinline__ Word* aligned(T* address) {

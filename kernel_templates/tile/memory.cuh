@@ -19,29 +19,36 @@ class Fetched {
   // Two aligned loads and a shift beat four or more narrow loads.
   static constexpr bool straddles =
       is_unit && smaller(sizeof(Vector), 16) >= 4 * Access::alignment && sizeof(Vector) >= 8;
+  static constexpr int margin = straddles ? vec : 0;
 
  public:
   __forceinline__ Fetched(const V& view, R tile, T fill) {
     const Access access{view, tile};
+    bool has_parts = false;
 #pragma unroll
     for (int n = 0; n < Access::rows * Access::vectors; ++n) {
-      auto& raw = raw_[n];
-      Vector known = Vector::generate([=](int) { return fill; });
-      const auto single = [&](int k, const T* address) { known.set(k, *address); };
       const int i = n / Access::vectors;
       const int j = n % Access::vectors * vec;
-      if constexpr (straddles) {
-        raw = {known};
-        access.template visit<vec>(
-            i, j, [&](const T* address) { raw = Straddling<Vector>::load(address); },
-            [&](int k, const T* address) {
-              single(k, address);
-              raw = {known};
-            });
-      } else {
-        access.visit(i, j, [&](const T* address) { known = load_whole(address, view); }, single);
-        raw = known;
+      raw_[n] = Vector::generate([=](int) { return fill; });
+      if (access.template has_vector<margin>(i, j))
+        raw_[n] = load_whole(access.place(i, j).address, view);
+      has_parts |= access.template has_part<margin>(i, j);
+    }
+
+    // Few threads are at an edge, and they come here once their whole vectors are on the way.
+    if (!has_parts) return;
+#pragma unroll
+    for (int n = 0; n < Access::rows * Access::vectors; ++n) {
+      const int i = n / Access::vectors;
+      const int j = n % Access::vectors * vec;
+      if (!access.template has_part<margin>(i, j)) continue;
+      T elements[vec];
+#pragma unroll
+      for (int k = 0; k < vec; ++k) {
+        const T* const address = access.place(i, j + k).address;
+        elements[k] = access.contains(i, j + k) ? *address : fill;
       }
+      raw_[n] = Vector::generate([&](int k) { return elements[k]; });
     }
   }
 
@@ -57,8 +64,10 @@ class Fetched {
   }
 
  private:
-  __forceinline__ static Vector load_whole(const T* address, const V& view) {
-    if constexpr (is_unit) {
+  __forceinline__ static auto load_whole(const T* address, const V& view) {
+    if constexpr (straddles) {
+      return Straddling<Vector>::load(address);
+    } else if constexpr (is_unit) {
       return Vector::template load<Access::alignment>(address);
     } else {
       return Vector::generate([&](int k) { return address[k * view.stride(Access::last)]; });
@@ -134,6 +143,23 @@ __forceinline__ auto aligned_to(const V& view, Region<Spread, col_axis> tile) {
   } else {
     return tile;
   }
+}
+
+/// A 2-D tile with each row moved back by less than a vector, so that rows of any length are read
+/// and written in aligned vectors. The tiles of a row must cover `vec - 1` more columns. Every view
+/// that it is used with, unless broadcast, must have a last stride of 1, and rows that start as
+/// many elements past a multiple of `vec` as those of `view`.
+template <class V, class R>
+  requires(R::axes == both_axes)
+__forceinline__ auto rows_aligned_to(const V& view, R tile) {
+  constexpr int element = sizeof(typename V::Element);
+  constexpr int vec = R::Spread::vec;
+  const detail::Access<V, R> access{view, tile};
+  const unsigned start = misalignment<vec * element>(view.data) / element;
+  return AlignedRows<R>{
+      tile, decltype(AlignedRows<R>::shifts)::generate([&](int i, int) {
+        return static_cast<int>((start + static_cast<unsigned>(access.row_offset(i))) % vec);
+      })};
 }
 
 }  // namespace tiletune

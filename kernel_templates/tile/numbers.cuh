@@ -32,6 +32,25 @@ inline constexpr bool is_float = is_16_bit_float<T> || is_same<T, float> || is_s
 template <class T>
 using Compute = Conditional<is_16_bit_float<Unqualified<T>>, float, Unqualified<T>>;
 
+/// A conversion as PyTorch does it. A 16-bit float is rounded and widened again.
+template <class To, class From>
+__forceinline__ Compute<To> convert(From x) {
+  if constexpr (is_same<To, From>) {
+    return x;
+  } else if constexpr (is_16_bit_float<To>) {
+    return To(static_cast<float>(x));
+  } else if constexpr (is_float<From> && !is_float<To> && !is_same<To, bool> && sizeof(To) < 4) {
+    return static_cast<To>(static_cast<int64>(x));
+  } else {
+    return static_cast<To>(x);
+  }
+}
+
+/// A type in which integer arithmetic wraps, as in C++ only that of the unsigned types may.
+template <class T>
+using Wrapping =
+    Conditional<is_float<T>, Compute<T>, Conditional<sizeof(T) == 8, uint64, unsigned>>;
+
 inline constexpr float infinity = __builtin_bit_cast(float, 0x7f800000);
 
 /// The value that no other `T` exceeds.

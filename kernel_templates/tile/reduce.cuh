@@ -55,18 +55,20 @@ __forceinline__ void block_reduce(T (&values)[Size], Operation operation) {
   }
 }
 
+inline constexpr int all_axes = -1;
+
 namespace detail {
 
 template <int Reduced, class T, class Spread, int Varying, class Operation>
-__forceinline__ auto reduce_axes(const Fragment<T, Spread, Varying>& values, Operation operation,
-                                 T identity) {
+__forceinline__ auto reduce_own(const Fragment<T, Spread, Varying>& values, Operation operation,
+                                T identity) {
   static_assert((Reduced & ~Varying) == 0, "the values do not vary along this axis");
   constexpr bool over_rows = (Reduced & row_axis) != 0;
   constexpr bool over_cols = (Reduced & col_axis) != 0;
   constexpr int rows = over_rows ? Spread::rows_per_thread : 1;
   constexpr int cols = over_cols ? Spread::cols_per_thread : 1;
 
-  auto result = Fragment<T, Spread, Varying & ~Reduced>::generate([&](int kept_i, int kept_j) {
+  return Fragment<T, Spread, Varying & ~Reduced>::generate([&](int kept_i, int kept_j) {
     T total = identity;
 #pragma unroll
     for (int k = 0; k < rows * cols; ++k) {
@@ -78,14 +80,36 @@ __forceinline__ auto reduce_axes(const Fragment<T, Spread, Varying>& values, Ope
     }
     return total;
   });
+}
+
+template <int Reduced, class T, class Spread, int Kept, class Operation>
+__forceinline__ auto reduce_threads(Fragment<T, Spread, Kept> values, Operation operation) {
+  constexpr bool over_rows = (Reduced & row_axis) != 0;
+  constexpr bool over_cols = (Reduced & col_axis) != 0;
   block_reduce<Spread::threads, (over_rows ? Spread::down : 1) * (over_cols ? Spread::across : 1),
-               over_cols ? 1 : Spread::across>(result.values, operation);
-  return result;
+               over_cols ? 1 : Spread::across>(values.values, operation);
+  if constexpr (Kept == no_axes) {
+    return values(0, 0);
+  } else {
+    return values;
+  }
 }
 
 }  // namespace detail
 
-inline constexpr int all_axes = -1;
+/// The two halves of `reduce`. A loop over tiles can accumulate the first's results, which need no
+/// communication, and call the second once.
+template <int Axis, class T, class Spread, int Varying, class Operation>
+__forceinline__ auto reduce_in_thread(const Fragment<T, Spread, Varying>& values,
+                                      Operation operation, Unqualified<T> identity) {
+  return detail::reduce_own<axis_of<Spread, Axis>>(values, operation, identity);
+}
+
+template <int Axis, class T, class Spread, int Kept, class Operation>
+__forceinline__ auto reduce_across_threads(const Fragment<T, Spread, Kept>& values,
+                                           Operation operation) {
+  return detail::reduce_threads<axis_of<Spread, Axis>>(values, operation);
+}
 
 /// Reduces a tile along `Axis`, to a row or column that broadcasts back over it. With no axis left,
 /// the result is a scalar. Positions outside the view take part with the value that they were
@@ -94,12 +118,8 @@ template <int Axis = all_axes, class T, class Spread, int Varying, class Operati
 __forceinline__ auto reduce(const Fragment<T, Spread, Varying>& values, Operation operation,
                             Unqualified<T> identity) {
   constexpr int reduced = Axis == all_axes ? Varying : axis_of<Spread, larger(Axis, 0)>;
-  const auto result = detail::reduce_axes<reduced>(values, operation, identity);
-  if constexpr (reduced == Varying) {
-    return result(0, 0);
-  } else {
-    return result;
-  }
+  return detail::reduce_threads<reduced>(detail::reduce_own<reduced>(values, operation, identity),
+                                         operation);
 }
 
 /// 16-bit floats are summed as float, and bool and narrow integers as int.

@@ -8,7 +8,7 @@ namespace tiletune {
 
 /// How a Rows x Cols tile is dealt to a block. The threads form a `down` x `across` grid that is
 /// repeated until it covers the tile, and each holds `vec` adjacent columns at a time.
-template <int Threads, int Vec, int Rank, int Rows, int Cols>
+template <int Threads, int Vec, int Rank, int Rows, int Cols, int Across = 0, bool Stacked = false>
 struct Spread {
   static_assert(Threads >= warp_size && Threads == bit_ceil(Threads),
                 "a tile needs `threads` to be a power of two, 32 or more");
@@ -24,18 +24,31 @@ struct Spread {
   // At least a warp lies along a row, so that its accesses coalesce. Beyond that, a row gets as
   // few threads as possible, so that reducing it crosses few warps.
   static constexpr int across =
-      smaller(bit_ceil(Cols / vec), larger(Threads / bit_ceil(Rows), warp_size));
+      Across != 0 ? Across
+                  : smaller(bit_ceil(Cols / vec), larger(Threads / bit_ceil(Rows), warp_size));
   static constexpr int down = Threads / across;
+  static_assert(across == bit_ceil(across) && down > 0,
+                "`across` must be a power of two, at most `threads`");
+  static_assert(!Stacked || Rows % down == 0,
+                "stacked rows must be the same number for each thread");
 
   static constexpr int rows_per_thread = ceil_div(Rows, down);
   static constexpr int cols_per_thread = ceil_div(Cols / vec, across) * vec;
 
+  static constexpr bool is_stacked = Stacked;
+
+  /// This thread's place in the grid of threads.
+  __forceinline__ static int thread_row() {
+    return down == 1 ? 0 : static_cast<int>(threadIdx.x / across);
+  }
+  __forceinline__ static int thread_col() { return static_cast<int>(threadIdx.x % across); }
+
   /// Where in the tile this thread's element (i, j) lies.
   __forceinline__ static int row(int i) {
-    return (down == 1 ? 0 : static_cast<int>(threadIdx.x / across)) + i * down;
+    return Stacked ? thread_row() * rows_per_thread + i : thread_row() + i * down;
   }
   __forceinline__ static int col(int j) {
-    return (static_cast<int>(threadIdx.x % across) + j / vec * across) * vec + j % vec;
+    return (thread_col() + j / vec * across) * vec + j % vec;
   }
 
   /// False where the grid of threads overhangs the tile.
@@ -92,6 +105,22 @@ struct ChosenRows : R {
   Rows chosen_rows;
 };
 
+/// A tile that sees a view of any rank as a matrix.
+template <class R, int RowDims>
+struct Folded : R {
+  static constexpr int row_dims = RowDims;
+};
+
+/// A tile whose rows are each moved back by some columns, as `rows_aligned_to` makes it.
+template <class R>
+struct AlignedRows : R {
+  static constexpr bool is_shifted = true;
+  Fragment<int, typename R::Spread, row_axis> shifts;
+
+  void cols() const = delete;
+  void unmasked() const = delete;
+};
+
 /// A rectangle of coordinates, or one of its edges.
 template <class SpreadType, int Varying, Placement Where = Placement::on_grid>
 struct Region {
@@ -127,7 +156,14 @@ struct Region {
     return ChosenRows<Region, Fragment<T, Spread, row_axis>>{*this, chosen};
   }
 
-  /// The tile's rows or columns alone, to address a vector with one element for each.
+  /// For views of any rank: rows count through the first `RowDims` dimensions in row-major order,
+  /// and columns through the others.
+  template <int RowDims>
+  __forceinline__ auto folded() const {
+    return Folded<Region, RowDims>{*this};
+  }
+
+  /// The tile's rows or columns alone, to address a tensor with one element for each.
   __forceinline__ Region<Spread, row_axis> rows() const { return {first_row, 0}; }
   __forceinline__ Region<Spread, col_axis> cols() const { return {0, first_col}; }
 };
@@ -160,6 +196,13 @@ struct TileOf<Config, Rows, Cols> {
 template <class Config, int... Extents>
 using Tile = typename detail::TileOf<Config, Extents...>::Type;
 
+/// A 2-D tile with `Across` threads side by side. If `Stacked`, each thread's rows are adjacent,
+/// which makes a scan down the columns cheaper.
+template <class Config, int Rows, int Cols, int Across, bool Stacked = false>
+using DealtTile =
+    Region<Spread<Config::threads, detail::vec_of<Config>(), 2, Rows, Cols, Across, Stacked>,
+           both_axes>;
+
 /// `value` at every position of a tile.
 template <class Spread, int Varying, Placement Where, class T>
 __forceinline__ auto full(Region<Spread, Varying, Where>, T value) {
@@ -173,6 +216,14 @@ __forceinline__ auto coordinates(Region<Spread, Varying, Where> tile) {
   return Fragment<T, Spread, axis>::generate([=](int i, int j) {
     return static_cast<T>(axis == row_axis ? tile.first_row + Spread::row(i)
                                            : tile.first_col + Spread::col(j));
+  });
+}
+
+template <int Axis, class T = int64, class R>
+  requires(Axis == 1)
+__forceinline__ auto coordinates(AlignedRows<R> tile) {
+  return Fragment<T, typename R::Spread, both_axes>::generate([=](int i, int j) {
+    return static_cast<T>(tile.first_col + R::Spread::col(j) - tile.shifts(i, 0));
   });
 }
 

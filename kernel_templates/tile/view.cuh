@@ -67,10 +67,12 @@ struct View : detail::Reciprocals<Rank> {
     return data[offset];
   }
 
+  /// In all, or in the dimensions from `Begin` up to `End`.
+  template <int Begin = 0, int End = Rank>
   __forceinline__ Index numel() const {
     Index count = 1;
 #pragma unroll
-    for (int dim = 0; dim < Rank; ++dim) count *= size(dim);
+    for (int dim = Begin; dim < End; ++dim) count *= size(dim);
     return count;
   }
 
@@ -84,13 +86,13 @@ struct View : detail::Reciprocals<Rank> {
     return n / size(dim);
   }
 
-  /// Of the `n`th combination, in row-major order, of the first `Dims` coordinates.
-  template <int Dims>
+  /// Of the `n`th combination, in row-major order, of the coordinates from `Begin` up to `End`.
+  template <int Begin, int End>
   __forceinline__ Index offset_of(Index n) const {
     Index offset = 0;
 #pragma unroll
-    for (int dim = Dims - 1; dim >= 0; --dim) {
-      const Index rest = dim == 0 ? 0 : quotient(n, dim);
+    for (int dim = End - 1; dim >= Begin; --dim) {
+      const Index rest = dim == Begin ? 0 : quotient(n, dim);
       offset += (n - rest * size(dim)) * stride(dim);
       n = rest;
     }
@@ -137,7 +139,7 @@ struct View : detail::Reciprocals<Rank> {
                                   larger(unit_dim, -1), Known::multiple,
                                   (Known::broadcast_dims >> Dims), Index>;
     View<T, Rank - Dims, Rest> rest;
-    rest.data = data + offset_of<Dims>(n);
+    rest.data = data + offset_of<0, Dims>(n);
 #pragma unroll
     for (int dim = Dims; dim < Rank; ++dim) {
       rest.sizes[dim - Dims] = sizes[dim];

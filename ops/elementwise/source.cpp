@@ -57,7 +57,7 @@ class Generator {
   const ValueType& type(int value) const { return types_[value].result; }
 
   static std::string converted(const std::string& text, DType dtype) {
-    return fmt::format("op::to<{}>({})", cuda_name_of(dtype), text);
+    return fmt::format("convert<{}>({})", cuda_name_of(dtype), text);
   }
 
   /// Results of a 16-bit type stay unrounded until they are stored, and so do numbers.

@@ -7,6 +7,7 @@
 
 #include "tuner/environment.h"
 #include "tuner/finally.h"
+#include "tuner/process.h"
 
 namespace tiletune::test {
 
@@ -24,7 +25,12 @@ bool on_gpu() {
   return answer;
 }
 
-Coverage coverage() { return on_gpu() ? Coverage::every_candidate : Coverage::every_value; }
+Gpu gpu_under_test() { return detail::Process::get().device(current_device).gpu(); }
+
+Coverage coverage() {
+  const bool runs_all = on_gpu() || std::getenv("TILETUNE_ALL_SAMPLES") != nullptr;
+  return runs_all ? Coverage::every_candidate : Coverage::every_value;
+}
 
 Fresh::Fresh() {
   std::string pattern = std::filesystem::temp_directory_path() / "tiletune-test-XXXXXX";

@@ -21,7 +21,10 @@ using ::testing::Not;
 /// The tests run on the device that TILETUNE_DEVICE names; by default, on the GPU if there is one.
 bool on_gpu();
 
-/// Every candidate on a GPU. The emulator compiles too slowly for that.
+Gpu gpu_under_test();
+
+/// Every candidate on a GPU. The emulator compiles slowly, and does that only if
+/// TILETUNE_ALL_SAMPLES is set.
 Coverage coverage();
 
 /// Gives each test a directory, a cache and counters of its own.

@@ -75,6 +75,26 @@ TEST_F(Emulator, ReportsADeadlock) {
               HasSubstr("block (0, 0, 0) failed: its threads wait at different barriers"));
 }
 
+TEST_F(Emulator, ReportsMistakesInAClusterAndLeavesNoBlockWaiting) {
+  const auto error_in = [](const std::string& body) {
+    const auto plan = [](const Config&, const Problem&) {
+      return Plan{.launches = {{.entry = "mistaken", .grid = 4, .block = 32, .cluster = 2}}};
+    };
+    const Kernel kernel({.name = "mistaken",
+                         .source = "#include <tiletune/tile.cuh>\nusing namespace tiletune;\n"
+                                   "template <class> __global__ void mistaken(int* y) {" +
+                                   body + "}",
+                         .algorithms = {{.plan = plan}}});
+    Stream untuned;
+    untuned.deterministic = true;
+    return error_of([&] { kernel(untuned, out(Tensor({1}, DType::int32))); });
+  };
+  EXPECT_THAT(error_in("Cluster<2> c; if (program_id() == 3) __trap(); *y = c.reduce(1, Plus{});"),
+              HasSubstr("block (3, 0, 0) failed: the kernel trapped"));
+  EXPECT_THAT(error_in("*y = Cluster<4>().reduce(1, Plus{});"),
+              HasSubstr("not its cluster's shared memory"));
+}
+
 TEST_F(Emulator, ReportsAMisalignedVector) {
   EXPECT_THAT(error_of([] { run("Vector<int, 4>{}.store<16>(y.data + 1);"); }),
               HasSubstr("misaligned"));

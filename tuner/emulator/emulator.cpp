@@ -153,7 +153,7 @@ class Emulator final : public Device {
   }
 
   // As much shared memory as the smallest GPU that we support.
-  Gpu gpu_{.name = "emulator", .sm_count = 1, .shared_bytes = 65536};
+  Gpu gpu_{.name = "emulator", .sm_count = 1, .shared_bytes = 65536, .cluster_blocks = 8};
   HostCompiler compiler_;
   int shared_file_ = -1;
 };

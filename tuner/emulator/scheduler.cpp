@@ -5,11 +5,12 @@
 
 #include <bit>
 #include <boost/context/fiber.hpp>
-#include <map>
+#include <deque>
 #include <vector>
 
-#include "tuner/emulator/shared_memory.h"
+#include "tuner/emulator/cluster.h"
 #include "tuner/errors.h"
+#include "tuner/finally.h"
 
 namespace tiletune::detail::emulator {
 namespace {
@@ -75,19 +76,26 @@ void for_each_lane(unsigned lanes, Function function) {
 
 class Scheduler final : public tiletune::emulator::Block {
  public:
-  Scheduler(tiletune::emulator::Entry entry, const Geometry& geometry, void** parameters)
+  Scheduler(tiletune::emulator::Entry entry, const Geometry& geometry, void** parameters,
+            Cluster& cluster, int rank)
       : entry_(entry),
         parameters_(parameters),
+        cluster_(cluster),
         threads_(geometry.block.count()),
         warps_(ceil_div(geometry.block.count(), warp_size)) {
     block_size = narrow(geometry.block);
     grid_size = narrow(geometry.grid);
-    dynamic_shared = static_shared(this, geometry.shared_bytes);
+    cluster_rank = rank;
+    dynamic_shared = static_shared(&cluster, geometry.shared_bytes);
     for (int id = 0; id < std::ssize(threads_); ++id)
       threads_[id].index = unflatten(id, geometry.block);
   }
 
   void run_block(Index3 index) {
+    // After a failure, the fibres are unwound by the host thread that owns their stacks.
+    const Finally unwind([&] {
+      for (Thread& thread : threads_) thread.fibre = {};
+    });
     block_index = index;
     live_ = static_cast<int>(threads_.size());
     for (int id = 0; id < live_; ++id) {
@@ -99,10 +107,8 @@ class Scheduler final : public tiletune::emulator::Block {
       for (int id = 0; id < std::ssize(threads_); ++id) moved |= resume(id);
       if (!moved) stop("its threads wait at different barriers, for ever");
     }
-    for (const auto& [tag, array] : shared_) {
-      if (!array.guards_are_intact()) stop("it wrote outside an array in shared memory");
-      array.scramble();
-    }
+    if (!cluster_.guards_are_intact(cluster_rank))
+      stop("it wrote outside an array in shared memory");
   }
 
   int barrier(bool predicate) override {
@@ -127,7 +133,21 @@ class Scheduler final : public tiletune::emulator::Block {
   }
 
   void* static_shared(const void* tag, unsigned long bytes) override {
-    return shared_.try_emplace(tag, bytes).first->second.data();
+    return cluster_.array(tag, bytes, cluster_rank).data();
+  }
+
+  void* in_block(void* address, int rank) override {
+    void* const theirs = cluster_.translate(address, cluster_rank, rank);
+    if (theirs == nullptr) fail("it reached for what is not its cluster's shared memory");
+    return theirs;
+  }
+
+  void arrive_in_cluster() override {
+    if (!cluster_.arrive(cluster_rank)) fail("it arrived twice at its cluster's barrier");
+  }
+
+  void wait_for_cluster() override {
+    if (!cluster_.wait(cluster_rank)) fail("it waits for its cluster, and has not arrived");
   }
 
   void fail(const char* reason) override {
@@ -229,7 +249,7 @@ class Scheduler final : public tiletune::emulator::Block {
 
   tiletune::emulator::Entry entry_;
   void** parameters_;
-  std::map<const void*, SharedArray> shared_;
+  Cluster& cluster_;
   std::vector<Thread> threads_;
   std::vector<Warp> warps_;
   int running_ = 0;
@@ -243,10 +263,19 @@ class Scheduler final : public tiletune::emulator::Block {
 }  // namespace
 
 void run_grid(tiletune::emulator::Entry entry, const Geometry& geometry, void** parameters) {
-  Scheduler scheduler(entry, geometry, parameters);
-  for (std::int64_t block = 0; block < geometry.grid.count(); ++block) {
-    scheduler.run_block(unflatten(block, geometry.grid));
-  }
+  const Dim3& size = geometry.cluster;
+  const Dim3 clusters{geometry.grid.x / size.x, geometry.grid.y / size.y, geometry.grid.z / size.z};
+  Cluster cluster(static_cast<int>(size.count()));
+  std::deque<Scheduler> schedulers;
+  for (int rank = 0; rank < size.count(); ++rank)
+    schedulers.emplace_back(entry, geometry, parameters, cluster, rank);
+
+  cluster.run(clusters.count(), [&](std::int64_t n, int rank) {
+    const Index3 outer = unflatten(n, clusters);
+    const Index3 inner = unflatten(rank, size);
+    schedulers[rank].run_block(narrow(
+        {outer.x * size.x + inner.x, outer.y * size.y + inner.y, outer.z * size.z + inner.z}));
+  });
 }
 
 }  // namespace tiletune::detail::emulator

@@ -5,8 +5,8 @@
 
 namespace tiletune::detail::emulator {
 
-/// Runs the blocks one after another, each block's threads as fibres that take turns at barriers.
-/// Throws if they deadlock, trap or overrun their shared memory.
+/// Runs the blocks, or their clusters, one after another: each block's threads as fibres that take
+/// turns at barriers. Throws if they deadlock, trap or overrun their shared memory.
 void run_grid(tiletune::emulator::Entry entry, const Geometry& geometry, void** parameters);
 
 }  // namespace tiletune::detail::emulator

@@ -12,6 +12,9 @@ class SharedArray {
   explicit SharedArray(std::size_t bytes);
 
   std::byte* data() const;
+  bool contains(const void* address) const {
+    return address >= data() && address < data() + bytes_;
+  }
   /// Fills it with NaN, so that no block sees what the one before it left.
   void scramble() const;
   bool guards_are_intact() const;
