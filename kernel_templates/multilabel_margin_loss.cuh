@@ -9,9 +9,9 @@ namespace tiletune::margin {
 template <class Config>
 class Team {
  public:
-  using Chunk = Tile<Config, Config::threads / Config::lanes, Config::cols>;
+  using Chunk = DealtTile<Config, Config::threads / Config::lanes, Config::cols, Config::lanes>;
   static constexpr int lanes = Config::lanes;
-  static_assert(Chunk::Spread::across == lanes && Chunk::Spread::cols_per_thread <= 32);
+  static_assert(Chunk::Spread::cols_per_thread <= 32);
 
   __forceinline__ static int number() { return Chunk::Spread::row(0); }
   __forceinline__ static int lane() { return static_cast<int>(threadIdx.x % lanes); }

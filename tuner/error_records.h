@@ -1,6 +1,7 @@
 // Where kernels report bad data: one record for each stream of a device.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <mutex>
@@ -19,6 +20,10 @@ class ErrorRecords {
 
   /// Made when a kernel first needs it.
   ErrorRecord* record_of(StreamHandle stream);
+
+  bool has_records() const {
+    return std::ranges::any_of(buckets_, [](const auto& bucket) { return bucket != nullptr; });
+  }
 
   /// The message of a kernel that has reported on this stream, which is then forgotten. It waits
   /// for the stream only if there is one.

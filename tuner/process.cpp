@@ -98,8 +98,15 @@ void Process::print_uncollected_errors() {
   const Process* const process = current;
   if (process == nullptr) return;
   for (Site* const site : process->sites_) {
-    if (const auto message = site != nullptr ? site->errors.collect_all() : std::nullopt)
-      log(LogLevel::warnings, "an error was never collected: {}", *message);
+    if (site == nullptr || !site->errors.has_records()) continue;
+    try {
+      const DeviceScope scope(*site->device);
+      site->device->synchronize_all();
+      if (const auto message = site->errors.collect_all())
+        log(LogLevel::warnings, "an error was never collected: {}", *message);
+    } catch (const Error& error) {
+      log(LogLevel::info, "cannot look for uncollected errors: {}", error.what());
+    }
   }
 }
 

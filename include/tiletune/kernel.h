@@ -72,6 +72,9 @@ struct KernelSpec {
   /// How far a float may be from the reference's, as a share of its own size plus the output's mean
   /// size. The default depends on the type.
   std::optional<double> tolerance{};
+  /// Take the output's largest size in place of its mean, where a few elements may get most of the
+  /// terms, and so most of the rounding.
+  bool tolerance_of_largest = false;
   /// Check on generated data as well as the caller's. It has many ties and both signs, so turn this
   /// off if candidates may break ties differently, or if the kernel needs data of a special form.
   bool generate_data = true;

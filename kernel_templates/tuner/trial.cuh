@@ -71,10 +71,14 @@ extern "C" __global__ void measure(const void* data, int64 count, Element elemen
     if (size < infinity) {
       own.sum += size;
       own.count += 1;
+      own.largest = fmax(own.largest, size);
     }
   }
   accumulate(&total->sum, own.sum);
   accumulate(&total->count, own.count);
+  // Floats that are not negative are ordered as their bits are.
+  const auto bits = bit_cast<uint64>(warp_reduce(own.largest, Maximum{}));
+  if (lane_id() == 0) atomicMax(reinterpret_cast<uint64*>(&total->largest), bits);
 }
 
 __forceinline__ bool is_close(const Comparison& c, int64 i) {

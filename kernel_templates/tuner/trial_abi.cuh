@@ -36,6 +36,7 @@ struct Findings {
 struct Magnitude {
   double sum;
   double count;
+  double largest;
 };
 
 }  // namespace tiletune::trial

@@ -267,6 +267,7 @@ KernelSpec scatter_spec(std::string_view name) {
       .options = {"--minimal"},
       .algorithms = {fixed_point(), in_shared_memory(), scatter_rows(), scatter_flat(), grouped()},
       .reference = reference,
+      .tolerance_of_largest = true,
       .borrow = true};
 }
 

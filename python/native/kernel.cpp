@@ -176,6 +176,7 @@ void bind_kernel(nb::module_& module) {
       .def_rw("macros", &KernelSpec::macros)
       .def_rw("entry", &KernelSpec::entry)
       .def_rw("tolerance", &KernelSpec::tolerance, nb::arg().none())
+      .def_rw("tolerance_of_largest", &KernelSpec::tolerance_of_largest)
       .def_rw("generate_data", &KernelSpec::generate_data)
       .def_rw("borrow", &KernelSpec::borrow)
       .def_rw("ignored_sizes", &KernelSpec::ignored_sizes);

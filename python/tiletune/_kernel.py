@@ -87,6 +87,7 @@ class Kernel:
         include_directories: Iterable[str | PathLike[str]] = (),
         options: Iterable[str] = (),
         tolerance: float | None = None,
+        tolerance_of_largest: bool = False,
         generate_data: bool = True,
         borrow: bool = False,
         ignored_sizes: Iterable[tuple[int, int]] = (),
@@ -99,6 +100,7 @@ class Kernel:
         spec.headers, spec.options = dict(headers or {}), list(options)
         spec.include_directories = [Path(directory) for directory in include_directories]
         spec.tolerance, spec.generate_data = tolerance, generate_data
+        spec.tolerance_of_largest = tolerance_of_largest
         spec.borrow, spec.ignored_sizes = borrow, list(ignored_sizes)
 
         roles = {at: (native.Role.constant, symbol) for symbol, at in (constant or {}).items()}

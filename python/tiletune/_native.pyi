@@ -55,6 +55,7 @@ class KernelSpec:
     macros: bool
     entry: str
     tolerance: float | None
+    tolerance_of_largest: bool
     generate_data: bool
     borrow: bool
     ignored_sizes: list[tuple[int, int]]

@@ -95,6 +95,7 @@ TEST_F(MarginLoss, EveryCandidateIsRightOnLongRows) {
 
 TEST_F(MarginLoss, EveryCandidateIsRightOnShortRows) {
   expect_every_candidate_right(bfloat16, {70, 24}, Reduction::mean);
+  expect_every_candidate_right(float32, {8, 21}, Reduction::none);
 }
 
 TEST_F(MarginLoss, EveryCandidateIsRightOnStridedRows) {

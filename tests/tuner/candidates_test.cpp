@@ -159,6 +159,22 @@ TEST_F(Candidates, TheToleranceCanBeOverridden) {
   EXPECT_THAT(run(spec, 1), Each(2));
 }
 
+TEST_F(Candidates, TheToleranceCanFollowTheLargestOutput) {
+  for (const bool of_largest : {false, true}) {
+    const Kernel nudged({
+        .source = R"(template <class Config> __global__ void nudged(float* y) {
+          y[threadIdx.x] = threadIdx.x == 0 ? 1e6f : Config::nudge; })",
+        .entry = "nudged",
+        .space = {{"threads", {1024}}, {"nudge", {0, 1}}},
+        .grid = [](const Config&, const Problem&) { return 1; },
+        .tolerance_of_largest = of_largest,
+    });
+    nudged({}, out(Tensor({1024})));
+  }
+  EXPECT_THAT(statuses(),
+              ::testing::UnorderedElementsAre("ok", "differs from the reference", "ok", "ok"));
+}
+
 TEST_F(Candidates, IfNoneCompilesTheErrorShowsTheLog) {
   for (int attempt = 0; attempt < 2; ++attempt) {
     EXPECT_THAT(error_of([] { run(doubling({no_compile}), 1); }),

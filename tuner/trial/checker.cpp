@@ -49,6 +49,7 @@ Checker::Checker(Device& device, Tools& tools, const TrialSetup& setup, const st
       stream_(device.trial_stream()),
       tools_(tools),
       tolerance_(setup.tolerance),
+      tolerance_of_largest_(setup.tolerance_of_largest),
       arena_(setup.arguments),
       snapshot_(snapshot),
       work_(device, arena_.bytes),
@@ -56,7 +57,7 @@ Checker::Checker(Device& device, Tools& tools, const TrialSetup& setup, const st
       generated_arguments_(arguments_),
       guard_(device, guard_bytes + allocation_alignment) {
   for (const Argument& copy : arena_.relocate(setup.arguments, const_cast<std::byte*>(snapshot))) {
-    replaceable_.push_back(copy.is_read() && (is_float_tensor(copy) || mean_size(copy) == 0));
+    replaceable_.push_back(copy.is_read() && (is_float_tensor(copy) || scale_of(copy) == 0));
   }
   for (Argument& argument : generated_arguments_) {
     if (is_floating(argument.value.dtype()) && argument.value.as<double>() == 0)
@@ -73,7 +74,7 @@ Verdict Checker::set_reference(const Executable& plan, bool generate) {
         expected_[data].emplace(Expectation{Buffer(device_, arena_.written_bytes), {}});
     device_.copy(expected.image.data(), work_.data(), arena_.written_bytes, stream_);
     for (const Argument& argument : arguments_) {
-      expected.scales.push_back(argument.is_written() ? mean_size(argument) : 0);
+      expected.scales.push_back(argument.is_written() ? scale_of(argument) : 0);
     }
   }
 
@@ -84,7 +85,7 @@ Verdict Checker::set_reference(const Executable& plan, bool generate) {
       return verdict;
     for (std::size_t i = 0; i < arguments_.size(); ++i) {
       double& scale = expected_[real].value().scales[i];
-      if (arguments_[i].is_written()) scale = std::max(scale, mean_size(arguments_[i]));
+      if (arguments_[i].is_written()) scale = std::max(scale, scale_of(arguments_[i]));
     }
   }
   device_.synchronize(stream_);
@@ -215,8 +216,10 @@ Verdict Checker::check_outputs(Data data) {
                                      data == real ? "the caller's" : "generated")};
 }
 
-double Checker::mean_size(const Argument& argument) {
-  return tools_.mean_size(argument.tensor.extent(), argument.tensor.dtype());
+double Checker::scale_of(const Argument& argument) {
+  const auto [sum, count, largest] =
+      tools_.measure(argument.tensor.extent(), argument.tensor.dtype());
+  return tolerance_of_largest_ ? largest : sum / std::max(count, 1.0);
 }
 
 }  // namespace tiletune::detail

@@ -48,12 +48,13 @@ class Checker : private Allocator {
   Verdict check_outputs(Data data);
   void generate_inputs(Data data);
   void launch(const Executable& plan, std::span<const Argument> arguments);
-  double mean_size(const Argument& argument);
+  double scale_of(const Argument& argument);
 
   Device& device_;
   StreamHandle stream_;
   Tools& tools_;
   std::optional<double> tolerance_;
+  bool tolerance_of_largest_;
   Arena arena_;
   const std::byte* snapshot_;
   Buffer work_;

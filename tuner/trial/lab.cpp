@@ -31,6 +31,7 @@ void Lab::open(const Build& tools) {
   if (tools.error) fail("the kernels that check trials do not compile:\n{}", *tools.error);
   setup_ = {{call_.arguments.begin(), call_.arguments.end()},
             call_.definition.spec.tolerance,
+            call_.definition.spec.tolerance_of_largest,
             tools.compiled.value()};
   snapshot_ = Arena(call_.arguments).take_snapshot(call_.device, call_.stream.handle);
   if (worker_ == nullptr) return open_here("");

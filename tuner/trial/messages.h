@@ -35,6 +35,7 @@ struct TrialSetup {
   /// The caller's own. Their addresses only say how they are aligned and where they overlap.
   std::vector<Argument> arguments{};
   std::optional<double> tolerance{};
+  bool tolerance_of_largest = false;
   /// The kernels of kernel_templates/tuner/trial.cuh.
   CompiledPlan tools{};
 };

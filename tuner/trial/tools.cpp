@@ -74,12 +74,11 @@ void Tools::generate(std::span<std::byte> data, DType dtype, trial::Pattern patt
   launch(generate_tool, count, data.data(), count, element_of(dtype), pattern, seed);
 }
 
-double Tools::mean_size(std::span<const std::byte> data, DType dtype) {
+trial::Magnitude Tools::measure(std::span<const std::byte> data, DType dtype) {
   const std::size_t count = data.size() / size_of(dtype);
-  const trial::Magnitude total = collect<trial::Magnitude>(1, [&](trial::Magnitude* result) {
+  return collect<trial::Magnitude>(1, [&](trial::Magnitude* result) {
     launch(measure_tool, count, data.data(), count, element_of(dtype), result);
   })[0];
-  return total.count == 0 ? 0 : total.sum / total.count;
 }
 
 std::vector<trial::Findings> Tools::compare(std::span<const trial::Comparison> comparisons) {

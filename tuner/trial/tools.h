@@ -22,7 +22,7 @@ class Tools {
 
   void generate(std::span<std::byte> data, DType dtype, trial::Pattern pattern, unsigned seed);
   /// Of the finite elements. Integers count as unsigned.
-  double mean_size(std::span<const std::byte> data, DType dtype);
+  trial::Magnitude measure(std::span<const std::byte> data, DType dtype);
   std::vector<trial::Findings> compare(std::span<const trial::Comparison> comparisons);
   void evict_l2();
 

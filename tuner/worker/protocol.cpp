@@ -21,7 +21,9 @@ auto fields(Plan& v) { return std::tie(v.scratch, v.launches); }
 auto fields(Argument& v) { return std::tie(v.role, v.tensor, v.value, v.symbol); }
 auto fields(cache::Function& v) { return std::tie(v.id, v.symbol, v.signature, v.binary); }
 auto fields(CompiledPlan& v) { return std::tie(v.plan, v.functions); }
-auto fields(TrialSetup& v) { return std::tie(v.arguments, v.tolerance, v.tools); }
+auto fields(TrialSetup& v) {
+  return std::tie(v.arguments, v.tolerance, v.tolerance_of_largest, v.tools);
+}
 auto fields(Request& v) {
   return std::tie(v.kind, v.plans, v.generate, v.rounds, v.setup, v.snapshot);
 }
