@@ -30,7 +30,7 @@ if(SKBUILD)
 endif()
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
-add_compile_options(-Wall -Wextra -Wshadow)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow>")
 if(TILETUNE_SANITIZE)
   add_compile_options(-fsanitize=${TILETUNE_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${TILETUNE_SANITIZE})

@@ -6,13 +6,12 @@
 #include <unistd.h>
 
 #include <array>
-#include <random>
 #include <sstream>
 #include <thread>
 
+#include "bench/timing.h"
 #include "cache/database.h"
 #include "tiletune/tiletune.h"
-#include "tuner/cuda/cupti_timer.h"
 #include "tuner/cuda/driver.h"
 #include "tuner/process.h"
 #include "tuner/subprocess.h"
@@ -36,25 +35,6 @@ const fs::path& directory() {
 fs::path new_cache() {
   static int count = 0;
   return directory() / (std::to_string(count++) + ".sqlite");
-}
-
-detail::Device& device() { return detail::Process::get().device(current_device); }
-
-detail::CompiledPlan compile(const detail::Order& order) {
-  const auto session = detail::Process::get().session();
-  return detail::Builder{device().compiler(), session->store, {}}
-      .build({&order, 1})
-      .front()
-      .compiled.value();
-}
-
-Tensor random_tensor(const Dims& sizes) {
-  Tensor tensor(sizes);
-  std::vector<float> values(tensor.numel());
-  std::minstd_rand random;
-  for (float& value : values) value = std::uniform_real_distribution(-3.0f, 3.0f)(random);
-  tensor.write(values);
-  return tensor;
 }
 
 void open_large_cache(benchmark::State& state) {
@@ -131,25 +111,6 @@ void warm_call(benchmark::State& state) {
   state.counters["overhead_us"] = median(overheads);
 }
 
-/// The median of 15 runs of each, interleaved, with L2 evicted. Once CUPTI is on, every launch in
-/// this process is slower, so the benchmarks that use this come last.
-std::vector<double> device_microseconds(const std::vector<std::function<void(Stream)>>& calls) {
-  static const auto timer = detail::cuda::make_cupti_timer(device());
-  if (!timer) throw Error("CUPTI is not available");
-  detail::Tools tools(device(), compile(detail::Tools::order()));
-  const Stream stream = device().trial_stream();
-  for (const auto& call : calls) call(stream);
-  const int count = static_cast<int>(calls.size());
-  const auto times = timer->time(
-      stream.handle, 15 * count, [&](int) { tools.evict_l2(); },
-      [&](int run) { calls[run % count](stream); });
-  std::vector<std::vector<double>> by_call(count);
-  for (int run = 0; run < 15 * count; ++run) by_call[run % count].push_back(times[run]);
-  std::vector<double> medians(count);
-  std::ranges::transform(by_call, medians.begin(), median);
-  return medians;
-}
-
 void against_copy(benchmark::State& state, std::int64_t floats_moved,
                   const std::function<void(Stream)>& call) {
   const Kernel copy({
@@ -219,19 +180,6 @@ void beside_a_busy_stream(benchmark::State& state) {
     state.counters["busy_winner_us"] = times[1];
     state.counters["ratio"] = times[1] / times[0];
   }
-}
-
-/// Reports an error, such as there being no GPU, as that benchmark's.
-auto* add_benchmark(const char* name, void (*body)(benchmark::State&)) {
-  return benchmark::RegisterBenchmark(name,
-                                      [body](benchmark::State& state) {
-                                        try {
-                                          body(state);
-                                        } catch (const std::exception& error) {
-                                          state.SkipWithError(error.what());
-                                        }
-                                      })
-      ->Unit(benchmark::kMillisecond);
 }
 
 }  // namespace

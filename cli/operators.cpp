@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <climits>
 #include <numeric>
 
 #include "cli/reader.h"
@@ -64,10 +65,101 @@ Tensor seed_for(const TensorView& result) {
   return seed;
 }
 
-Invocation bind_softmax(Reader& reader) {
-  const int dim = reader.integer("dim");
+/// PyTorch's `dtype`, or else its rule for sums: those of integers are int64.
+DType sum_type(std::optional<DType> wanted, DType input) {
+  return wanted.value_or(is_floating(input) ? input : DType::int64);
+}
+
+Invocation bind_reduction(Reader& reader, const std::string& op) {
+  const Dims dims = reader.integers("dim").value_or(Dims{});
+  const bool adds = op == "sum" || op == "mean";
+  const bool locates = op.starts_with("arg");
+  if (locates && dims.size() > 1) throw Error(op + " takes one dim, or none");
+  const std::optional<DType> dtype = adds ? reader.dtype("dtype") : std::nullopt;
+  reader.flag("keepdim");  // It changes no kernel.
   reader.finish(1);
-  return [dim](Inputs x) { softmax(x[0], dim, like(x[0])); };
+  return [=](Inputs x) {
+    Dims sizes = x[0].sizes();
+    for (int dim = 0; dim < sizes.size(); ++dim) {
+      if (dims.empty() ||
+          std::ranges::count(dims, dim) + std::ranges::count(dims, dim - sizes.size()) > 0)
+        sizes[dim] = 1;
+    }
+    const Tensor y(sizes, locates ? DType::int64
+                          : adds  ? sum_type(dtype, x[0].dtype())
+                                  : x[0].dtype());
+    if (!locates)
+      return (op == "sum"    ? sum
+              : op == "mean" ? mean
+              : op == "amax" ? amax
+                             : amin)(x[0], dims, y, {});
+    const auto dim =
+        dims.empty()
+            ? std::nullopt
+            : std::optional(static_cast<int>(std::clamp<std::int64_t>(dims[0], INT_MIN, INT_MAX)));
+    (op == "argmax" ? argmax : argmin)(x[0], dim, y, {});
+  };
+}
+
+Invocation bind_cumsum(Reader& reader) {
+  const int dim = reader.integer("dim");
+  const std::optional<DType> dtype = reader.dtype("dtype");
+  const bool backward = reader.flag("backward");
+  reader.finish(1);
+  return [=](Inputs x) {
+    const Tensor y(x[0].sizes(), sum_type(dtype, x[0].dtype()));
+    cumsum(x[0], dim, y);
+    if (backward) cumsum_backward(seed_for(y), dim, like(y));
+  };
+}
+
+Invocation bind_softmax(Reader& reader, bool is_log) {
+  const int dim = reader.integer("dim");
+  const std::optional<DType> dtype = reader.dtype("dtype");
+  const bool backward = reader.flag("backward");
+  reader.finish(1);
+  return [=](Inputs x) {
+    const Tensor y(x[0].sizes(), dtype.value_or(x[0].dtype()));
+    (is_log ? log_softmax : softmax)(x[0], dim, y, {});
+    if (backward)
+      (is_log ? log_softmax_backward : softmax_backward)(seed_for(y), y, dim, like(x[0]), {});
+  };
+}
+
+Invocation bind_norm(Reader& reader, bool is_centred, std::size_t inputs) {
+  const std::optional<Dims> given_shape = reader.integers("normalized_shape");
+  const auto eps = reader.number("eps").value_or(1e-5).as<double>();
+  const bool backward = reader.flag("backward");
+  reader.finish(std::clamp<std::size_t>(inputs, 1, is_centred ? 3 : 2));
+  return [=](Inputs x) {
+    const auto input = [&](std::size_t i) {
+      return i < x.size() ? OptionalTensor(x[i]) : std::nullopt;
+    };
+    const Dims shape = given_shape.value_or(x[0].rank() == 0 ? Dims{} : Dims{x[0].size(-1)});
+    const Dims batch(std::span(x[0].sizes().begin(), std::max(x[0].rank() - shape.size(), 0)));
+    const Tensor y = like(x[0]);
+    const Tensor means(batch, std::max(y.dtype(), DType::float32));
+    const Tensor rstds = like(means);
+    const auto saved = [&](const Tensor& tensor) {
+      return backward ? OptionalTensor(tensor) : std::nullopt;
+    };
+    if (is_centred) {
+      layer_norm(x[0], shape, input(1), input(2), eps, y, saved(means), saved(rstds));
+    } else {
+      rms_norm(x[0], shape, input(1), eps, y, saved(rstds));
+    }
+    if (!backward) return;
+
+    std::vector<Tensor> results;
+    for (const TensorView& tensor : x) results.push_back(like(tensor));
+    const auto result = [&](std::size_t i) {
+      return i < x.size() ? OptionalTensor(results[i]) : std::nullopt;
+    };
+    const NormGradients gradients{result(0), result(1), result(2)};
+    if (is_centred)
+      return layer_norm_backward(seed_for(y), x[0], shape, input(1), means, rstds, gradients);
+    rms_norm_backward(seed_for(y), x[0], shape, input(1), rstds, gradients);
+  };
 }
 
 Invocation bind_scatter_add(Reader& reader, bool in_place) {
@@ -123,8 +215,7 @@ Invocation bind_pool(Reader& reader, int dims) {
     const Tensor y(sizes, x[0].dtype());
     const Tensor indices(sizes, DType::int64);
     (dims == 2 ? fractional_max_pool2d : fractional_max_pool3d)(
-        x[0], *window, x[1], y, with_indices ? std::optional<TensorView>(indices) : std::nullopt,
-        {});
+        x[0], *window, x[1], y, with_indices ? OptionalTensor(indices) : std::nullopt, {});
     if (backward) {
       (dims == 2 ? fractional_max_pool2d_backward : fractional_max_pool3d_backward)(
           seed_for(y), indices, like(x[0]), {});
@@ -137,7 +228,13 @@ Invocation bind_pool(Reader& reader, int dims) {
 Invocation bind_operator(const Case& workload_case) {
   Reader reader(workload_case);
   const std::string& op = workload_case.op;
-  if (op == "softmax") return bind_softmax(reader);
+  for (const char* name : {"sum", "mean", "amax", "amin", "argmax", "argmin"}) {
+    if (op == name) return bind_reduction(reader, op);
+  }
+  if (op == "cumsum") return bind_cumsum(reader);
+  if (op == "softmax" || op == "log_softmax") return bind_softmax(reader, op != "softmax");
+  if (op == "layer_norm" || op == "rms_norm")
+    return bind_norm(reader, op == "layer_norm", workload_case.inputs.size());
   if (op == "scatter_add" || op == "scatter_add_")
     return bind_scatter_add(reader, op.back() == '_');
   if (op == "gather") return bind_gather(reader);

@@ -20,6 +20,7 @@ class Reader {
     return number(name).value_or(usually).as<bool>();
   }
   std::optional<Scalar> number(const std::string& name) { return mark(name).number(name); }
+  std::optional<DType> dtype(const std::string& name) { return mark(name).dtype(name); }
   std::string choice(const std::string& name, std::initializer_list<std::string_view> choices) {
     return mark(name).choice(name, choices);
   }

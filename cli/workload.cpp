@@ -195,6 +195,13 @@ std::optional<Scalar> Options::number(const std::string& name) const {
       values.at(name));
 }
 
+std::optional<DType> Options::dtype(const std::string& name) const {
+  if (!values.contains(name)) return std::nullopt;
+  const auto* const text = std::get_if<std::string>(&values.at(name));
+  if (text == nullptr) throw Error(fmt::format("\"{}\" in args must be the name of a type", name));
+  return parse_dtype(Field(*text, fmt::format("\"{}\" in args", name)));
+}
+
 std::vector<Case> read_workload(const std::filesystem::path& path) {
   std::ifstream file(path);
   if (!file) throw Misuse(fmt::format("cannot read {}: {}", path.string(), std::strerror(errno)));

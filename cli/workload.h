@@ -42,6 +42,7 @@ struct Options {
   std::string choice(const std::string& name,
                      std::initializer_list<std::string_view> choices) const;
   std::optional<Scalar> number(const std::string& name) const;
+  std::optional<DType> dtype(const std::string& name) const;
 
   std::map<std::string, Value> values;
 };

@@ -1,16 +1,77 @@
+// softmax and log_softmax, and their backward passes.
 #pragma once
 
-#include "tile.cuh"
+#include "lines.cuh"
 
-namespace tiletune {
+namespace tiletune::lines {
 
-/// Each block holds `rows` whole rows in registers, so a row is read once.
+/// The sum of e^(x - max) over some elements.
+template <class T>
+struct Exponentials {
+  /// The least finite number. A maximum is never below it, so that a run of -inf sums to 0, not
+  /// NaN.
+  static constexpr T floor =
+      static_cast<T>(sizeof(T) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023);
+
+  T max = floor;
+  T sum = 0;
+
+  __forceinline__ Exponentials operator+(const Exponentials& other) const {
+    const bool leads = max > other.max;
+    const T scale = fast_exp(-fabs(max - other.max));
+    return {maximum(max, other.max), (leads ? sum : other.sum) + (leads ? other.sum : sum) * scale};
+  }
+};
+
 template <class Config>
-__global__ void __launch_bounds__(Config::threads) softmax_rows(Input<2> auto x, Output<2> auto y) {
-  const auto tile = Tile<Config, Config::rows, Config::cols>::at(program_id(), 0);
-  const auto v = load(x, tile, -infinity);
-  const auto e = fast_exp(v - max<1>(v));
-  store(y, tile, e * (1 / sum<1>(e)));
+__global__ void __launch_bounds__(Config::threads)
+    softmax(auto x, auto y, Output<1> auto partials, int parts) {
+  using Result = ElementOf<decltype(y)>;
+  using T = Compute<Result>;
+  using Summary = Exponentials<T>;
+  const auto max_of = [](Summary summary) { return summary.max; };
+
+  const auto read = [&](auto tile) { return converted<Result>(fetch(x, tile, -infinity)); };
+  const auto summarize = [](auto, auto&& v) {
+    const auto largest = maximum(max<Config::axis>(v), +Summary::floor);
+    const auto e = fast_exp(v - largest);
+    if constexpr (!Config::is_log) v = e;
+    return map([](T max, T sum) { return Summary{max, sum}; }, largest, sum<Config::axis>(e));
+  };
+  const auto write = [&](auto tile, const auto& v, const auto& own, const auto& whole) {
+    const auto largest = map(max_of, whole);
+    const auto total = map([](Summary summary) { return summary.sum; }, whole);
+    if constexpr (Config::is_log) {
+      store(y, tile, v - largest - log(total));
+    } else if constexpr (!Config::held) {
+      store(y, tile, fast_exp(v - largest) * (1 / total));
+    } else if constexpr (Config::blocks > 1) {
+      store(y, tile, v * (fast_exp(map(max_of, own) - largest) / total));
+    } else {
+      store(y, tile, v * (1 / total));
+    }
+  };
+  Lines<Config>(x, partials, parts).template summarize_and_map<Summary>(read, summarize, write);
 }
 
-}  // namespace tiletune
+template <class Config>
+__global__ void __launch_bounds__(Config::threads)
+    softmax_backward(auto y, auto dy, auto dx, Output<1> auto partials, int parts) {
+  const auto read = [&](auto tile) {
+    const auto outputs = fetch(y, tile);
+    const auto seeds = fetch(dy, tile);
+    return pair(outputs.values(), seeds.values());
+  };
+  const auto summarize = [](auto, const auto& values) {
+    const auto& [output, seed] = values;
+    return sum<Config::axis>(Config::is_log ? seed : seed * output);
+  };
+  const auto write = [&](auto tile, const auto& values, const auto&, const auto& total) {
+    const auto& [output, seed] = values;
+    store(dx, tile, Config::is_log ? seed - fast_exp(output) * total : output * (seed - total));
+  };
+  Lines<Config>(y, partials, parts)
+      .template summarize_and_map<Compute<ElementOf<decltype(y)>>>(read, summarize, write);
+}
+
+}  // namespace tiletune::lines

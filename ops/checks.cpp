@@ -26,17 +26,18 @@ void Checks::is_apart(
   }
 }
 
-void Checks::is_single_or_half(std::string_view name, const TensorView& tensor) const {
-  if (!is_floating(tensor.dtype()) || tensor.dtype() == DType::float64) {
-    fail("{} is {}, and only float32, float16 and bfloat16 are supported", name,
-         name_of(tensor.dtype()));
-  }
+void Checks::has_sizes(std::string_view name, const TensorView& tensor, const Dims& sizes) const {
+  if (tensor.sizes() != sizes)
+    fail("{} has sizes {}, and must have {}", name, to_string(tensor.sizes()), to_string(sizes));
 }
 
-void Checks::is_contiguous(std::string_view name, const TensorView& tensor) const {
-  if (!tensor.is_contiguous()) {
-    fail("{} has sizes {} and strides {}, and only contiguous tensors are supported", name,
-         to_string(tensor.sizes()), to_string(tensor.strides()));
+void Checks::is_mapped_from(
+    std::string_view name, const TensorView& output,
+    std::initializer_list<std::pair<std::string_view, const TensorView&>> inputs) const {
+  has_distinct_elements(output);
+  for (const auto& [other, input] : inputs) {
+    has_sizes(name, output, input.sizes());
+    is_apart_or_same(output, other, input);
   }
 }
 
@@ -64,11 +65,11 @@ void Checks::has_distinct_elements(const TensorView& output) const {
   }
 }
 
-int Checks::dimension(int dim, const TensorView& tensor) const {
+int Checks::dimension(std::int64_t dim, const TensorView& tensor) const {
   const int rank = std::max(tensor.rank(), 1);
   if (dim < -rank || dim >= rank)
     fail("dim is {}, and must be from {} to {}", dim, -rank, rank - 1);
-  return dim < 0 ? dim + rank : dim;
+  return static_cast<int>(dim < 0 ? dim + rank : dim);
 }
 
 }  // namespace tiletune::ops

@@ -30,9 +30,12 @@ class Checks {
   void is_apart(std::string_view name, const TensorView& output,
                 std::initializer_list<std::pair<std::string_view, const TensorView&>> inputs) const;
 
-  /// float16, bfloat16 or float32.
-  void is_single_or_half(std::string_view name, const TensorView& tensor) const;
-  void is_contiguous(std::string_view name, const TensorView& tensor) const;
+  /// The output has the inputs' sizes and distinct elements, and is apart from each or the same.
+  void is_mapped_from(
+      std::string_view name, const TensorView& output,
+      std::initializer_list<std::pair<std::string_view, const TensorView&>> inputs) const;
+
+  void has_sizes(std::string_view name, const TensorView& tensor, const Dims& sizes) const;
   /// In type and in sizes.
   void matches_input(std::string_view name, const TensorView& tensor,
                      const TensorView& input) const;
@@ -43,7 +46,7 @@ class Checks {
   void has_distinct_elements(const TensorView& output) const;
 
   /// Returns it counted from the front. A 0-dim tensor has one dimension here, as in PyTorch.
-  int dimension(int dim, const TensorView& tensor) const;
+  int dimension(std::int64_t dim, const TensorView& tensor) const;
 
  private:
   std::string_view op_;

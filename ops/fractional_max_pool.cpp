@@ -125,7 +125,7 @@ void check_pair(const ops::Checks& check, int dims, std::string_view input_name,
 
 void forward(const ops::Checks& check, const Kernel& kernel, int dims, const TensorView& input,
              const Dims& kernel_size, const TensorView& randoms, const TensorView& output,
-             const std::optional<TensorView>& places, Stream stream) {
+             const OptionalTensor& places, Stream stream) {
   check_pair(check, dims, "input", input, "output", output);
   if (kernel_size.size() != dims || std::ranges::min(kernel_size) < 1 ||
       std::ranges::max(kernel_size) > 1 << 15)
@@ -187,7 +187,7 @@ void backward(const ops::Checks& check, const Kernel& kernel, int dims,
 
 void fractional_max_pool2d(const TensorView& input, const Dims& kernel_size,
                            const TensorView& samples, const TensorView& output,
-                           const std::optional<TensorView>& indices, Stream stream) {
+                           const OptionalTensor& indices, Stream stream) {
   constexpr ops::Checks check("fractional_max_pool2d");
   static const Kernel& kernel = *new Kernel(pool::spec(check.op()));
   pool::forward(check, kernel, 2, input, kernel_size, samples, output, indices, stream);
@@ -195,7 +195,7 @@ void fractional_max_pool2d(const TensorView& input, const Dims& kernel_size,
 
 void fractional_max_pool3d(const TensorView& input, const Dims& kernel_size,
                            const TensorView& samples, const TensorView& output,
-                           const std::optional<TensorView>& indices, Stream stream) {
+                           const OptionalTensor& indices, Stream stream) {
   constexpr ops::Checks check("fractional_max_pool3d");
   static const Kernel& kernel = *new Kernel(pool::spec(check.op()));
   pool::forward(check, kernel, 3, input, kernel_size, samples, output, indices, stream);

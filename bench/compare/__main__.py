@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 import tiletune
-from compare import cases, report
+from compare import cases, report, sweep
 from compare.measure import Measurement
 
 SUITE = [Path(__file__).parents[1] / name for name in ("workloads.json", "extra.json")]
@@ -26,7 +26,8 @@ def measure(chosen: list[cases.Case], peers: list[str]) -> report.Results:
             "CUDA": torch.version.cuda,
         }
     }
-    measurements = [Measurement(case, peers) for case in chosen]
+    quick = [peer for peer in peers if peer != "compile"]
+    measurements = [Measurement(case, quick if sweep.has(case) else peers) for case in chosen]
     for step in (Measurement.check_and_time_the_host, Measurement.time_the_device):
         for measurement in measurements:
             try:
@@ -79,12 +80,9 @@ def main() -> int:
     options = parser.parse_args()
 
     try:
-        chosen = [
-            case
-            for file in options.files
-            for case in cases.read_cases(file)
-            if re.search(options.only, case["name"])
-        ]
+        listed = [case for file in options.files for case in cases.read_cases(file)]
+        listed += sweep.cases() if options.files is SUITE else []
+        chosen = [case for case in listed if re.search(options.only, case["name"])]
         options.output.mkdir(parents=True, exist_ok=True)
     except (OSError, ValueError, re.error) as error:
         parser.error(f"cannot run {' '.join(map(str, options.files))}: {error}")
@@ -104,7 +102,7 @@ def main() -> int:
 
     (options.output / "performance.json").write_text(json.dumps(results, indent=1) + "\n")
     (options.output / "performance.md").write_text(report.markdown(results))
-    report.draw_chart(results, options.output / "performance.svg")
+    report.draw_charts(results, options.output)
     print(report.terminal(results))
     return int(any(case["status"] == "failed" for case in results["cases"]))
 

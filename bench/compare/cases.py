@@ -44,9 +44,13 @@ def read_cases(path: Path) -> list[Case]:
     return cases
 
 
+def dtype_named(name: str) -> Any:
+    name = name.lower().removeprefix("torch.")
+    return getattr(torch, SPELLINGS.get(name, name))
+
+
 def make_input(spec: dict[str, Any], device: str) -> torch.Tensor:
-    name = spec["dtype"].lower().removeprefix("torch.")
-    dtype = getattr(torch, SPELLINGS.get(name, name))
+    dtype = dtype_named(spec["dtype"])
     shape = [int(size) for size in spec["shape"]]
 
     def filled(sizes: list[int]) -> torch.Tensor:
@@ -94,6 +98,14 @@ def _bound(function: Function, case: Case, ignored: Collection[str]) -> Function
         return lambda x, samples: function(x, _random_samples=samples, **arguments)
     if op in ("scatter_add", "gather"):
         return lambda x, *rest: function(x, arguments["dim"], *rest)
+    if op in ("layer_norm", "rms_norm"):
+        shape = arguments.pop("normalized_shape", case["inputs"][0]["shape"][-1:])
+        sizes = [int(size) for size in (shape if isinstance(shape, list) else [shape])]
+        # PyTorch's default follows the type, which the check widens.
+        arguments.setdefault("eps", 1e-5 if op == "layer_norm" else 2.0**-23)
+        return lambda x, *weights: function(x, sizes, *weights, **arguments)
+    if "dtype" in arguments:
+        arguments["dtype"] = dtype_named(arguments["dtype"])
     return partial(function, **arguments) if arguments else function
 
 

@@ -7,7 +7,7 @@ import torch
 from compare import cases
 
 # A sum's rounding error follows the size of its terms, not that of a total in which they cancel.
-SUMS = ("scatter_add", "sum", "mean", "cumsum")
+SUMS = ("sum", "mean", "cumsum")
 
 
 def check(case: cases.Case, ours: cases.Function, inputs: Sequence[torch.Tensor]) -> None:
@@ -19,6 +19,14 @@ def check(case: cases.Case, ours: cases.Function, inputs: Sequence[torch.Tensor]
         widened = list(inputs)  # So does a term's rounding choose whether it counts.
     results = cases.as_tuple(cases.call_of(case, ours, inputs)())
     references = cases.as_tuple(cases.call_of(case, cases.theirs(case), widened)())
+
+    if case["op"] == "scatter_add" and not cases.is_backward(case):
+        # One destination may get all the terms, so each has a bound of its own.
+        terms = cases.theirs(case)(*(x.abs() for x in widened))
+        relative = torch.finfo(results[0].dtype).eps if results[0].is_floating_point() else 0
+        bound = relative * references[0].abs() + min(relative, 2.0**-23) * 4 * terms
+        assert ((results[0] - references[0]).abs() <= bound).all(), "a sum is beyond its bound"
+        return
 
     for got, expected in zip(results, references, strict=True):
         tolerances: dict[str, float] = {}

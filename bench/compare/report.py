@@ -4,6 +4,8 @@ import csv
 from pathlib import Path
 from typing import Any
 
+from compare import sweep
+
 Results = dict[str, Any]
 Table = list[list[str]]
 
@@ -54,7 +56,7 @@ def _verdict(case: dict[str, Any]) -> str:
 
 
 def _timed(results: Results) -> list[dict[str, Any]]:
-    return [case for case in results["cases"] if case["status"] == "ok"]
+    return [case for case in results["cases"] if case["status"] == "ok" and not sweep.has(case)]
 
 
 def device_table(results: Results) -> Table:
@@ -138,6 +140,7 @@ def terminal(results: Results) -> str:
             _machine(results),
             aligned(device_table(results)),
             aligned(host_table(results)),
+            *sweep.summary(results["cases"]),
             *_notes(results),
         ]
     )
@@ -150,12 +153,14 @@ def markdown(results: Results) -> str:
             "| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows
         )
 
+    swept = sweep.summary(results["cases"])
     parts = [
         "# Performance",
         f"From one run of `scripts/benchmark`, which writes this page: {_machine(results)}.",
         "![Device time over the floor's](performance.svg)",
         "## On the device",
         piped(device_table(results)),
+        *(["![Device time by row length](sweep.svg)", *swept] if swept else []),
         "## On the host",
         piped(host_table(results)),
         *_notes(results),
@@ -165,8 +170,18 @@ def markdown(results: Results) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def draw_chart(results: Results, path: Path) -> None:
+def draw_charts(results: Results, directory: Path) -> None:
     import matplotlib
+
+    figures = {"performance.svg": _bars(results)}
+    if sweep.curves(results["cases"]):
+        figures["sweep.svg"] = sweep.figure(results["cases"])
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "tiletune"}):
+        for name, figure in figures.items():
+            figure.savefig(directory / name, metadata={"Date": None})
+
+
+def _bars(results: Results) -> Any:
     from matplotlib.figure import Figure
 
     timed = [case for case in _timed(results) if not case.get("backward")]
@@ -196,5 +211,4 @@ def draw_chart(results: Results, path: Path) -> None:
     )
     axes.axvline(1, color="black", linewidth=0.6)
     axes.legend(loc="upper right")
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "tiletune"}):
-        figure.savefig(path, metadata={"Date": None})
+    return figure

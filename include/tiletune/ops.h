@@ -11,7 +11,57 @@
 
 namespace tiletune {
 
+using OptionalTensor = std::optional<TensorView>;
+
+// No `dims`, or no `dim`, means all of them. The output may lack the reduced dimensions or keep
+// them with a size of 1. For sum, mean, cumsum and the softmaxes, its type is PyTorch's `dtype`:
+// the input is converted to it first.
+
+void sum(const TensorView& input, const Dims& dims, const TensorView& output, Stream stream = {});
+void mean(const TensorView& input, const Dims& dims, const TensorView& output, Stream stream = {});
+void amax(const TensorView& input, const Dims& dims, const TensorView& output, Stream stream = {});
+void amin(const TensorView& input, const Dims& dims, const TensorView& output, Stream stream = {});
+void argmax(const TensorView& input, std::optional<int> dim, const TensorView& output,
+            Stream stream = {});
+void argmin(const TensorView& input, std::optional<int> dim, const TensorView& output,
+            Stream stream = {});
+
+void cumsum(const TensorView& input, int dim, const TensorView& output, Stream stream = {});
+void cumsum_backward(const TensorView& grad_output, int dim, const TensorView& grad_input,
+                     Stream stream = {});
+
 void softmax(const TensorView& input, int dim, const TensorView& output, Stream stream = {});
+void log_softmax(const TensorView& input, int dim, const TensorView& output, Stream stream = {});
+void softmax_backward(const TensorView& grad_output, const TensorView& output, int dim,
+                      const TensorView& grad_input, Stream stream = {});
+void log_softmax_backward(const TensorView& grad_output, const TensorView& output, int dim,
+                          const TensorView& grad_input, Stream stream = {});
+
+// `mean` and `rstd` carry what a backward pass needs. They have the input's sizes without
+// `normalized_shape`, and are float32, or float64 for a float64 output.
+
+void layer_norm(const TensorView& input, const Dims& normalized_shape, const OptionalTensor& weight,
+                const OptionalTensor& bias, double eps, const TensorView& output,
+                const OptionalTensor& mean = {}, const OptionalTensor& rstd = {},
+                Stream stream = {});
+void rms_norm(const TensorView& input, const Dims& normalized_shape, const OptionalTensor& weight,
+              double eps, const TensorView& output, const OptionalTensor& rstd = {},
+              Stream stream = {});
+
+/// Those that are given are computed.
+struct NormGradients {
+  OptionalTensor input{};
+  OptionalTensor weight{};
+  OptionalTensor bias{};
+};
+
+void layer_norm_backward(const TensorView& grad_output, const TensorView& input,
+                         const Dims& normalized_shape, const OptionalTensor& weight,
+                         const TensorView& mean, const TensorView& rstd,
+                         const NormGradients& gradients, Stream stream = {});
+void rms_norm_backward(const TensorView& grad_output, const TensorView& input,
+                       const Dims& normalized_shape, const OptionalTensor& weight,
+                       const TensorView& rstd, const NormGradients& gradients, Stream stream = {});
 
 // An index or label that is out of range is skipped. The next call on the stream then throws, or
 // synchronize() does.
@@ -38,12 +88,10 @@ void multilabel_margin_loss_backward(const TensorView& grad_output, const Tensor
 
 void fractional_max_pool2d(const TensorView& input, const Dims& kernel_size,
                            const TensorView& samples, const TensorView& output,
-                           const std::optional<TensorView>& indices = std::nullopt,
-                           Stream stream = {});
+                           const OptionalTensor& indices = {}, Stream stream = {});
 void fractional_max_pool3d(const TensorView& input, const Dims& kernel_size,
                            const TensorView& samples, const TensorView& output,
-                           const std::optional<TensorView>& indices = std::nullopt,
-                           Stream stream = {});
+                           const OptionalTensor& indices = {}, Stream stream = {});
 void fractional_max_pool2d_backward(const TensorView& grad_output, const TensorView& indices,
                                     const TensorView& grad_input, Stream stream = {});
 void fractional_max_pool3d_backward(const TensorView& grad_output, const TensorView& indices,

@@ -1,6 +1,7 @@
 #include "ops/indexing/indexing.h"
 
 #include "ops/checks.h"
+#include "ops/fill.h"
 #include "ops/indexing/rules.h"
 #include "tiletune/ops.h"
 
@@ -43,11 +44,6 @@ void scatter_in_place(const Kernel& kernel, const TensorView& table, int dim,
   std::array views{ops::at_least_1d(values), ops::at_least_1d(index), reachable(table, dim, index)};
   dim = ops::merge_around(views, dim);
   kernel(stream, inout(views[2]), in(views[1]), in(views[0]), keyed(dim), keyed(0));
-}
-
-void fill_with_zeros(const TensorView& tensor, Stream stream) {
-  static const Fused& zero = *new Fused("zeros", {1, {}, {0}});
-  zero(std::array{Value(false)}, std::array{tensor}, stream);
 }
 
 }  // namespace
@@ -115,12 +111,12 @@ void gather_backward(const TensorView& grad_output, int dim, const TensorView& i
   dim = check_index(check, index, dim, "grad_input", grad_input);
   check.is_like("grad_output", grad_output, grad_input.dtype(), index.sizes());
   check.is_apart("grad_input", grad_input, {{"grad_output", grad_output}, {"index", index}});
-  if (index.numel() == 0) return fill_with_zeros(grad_input, stream);
+  if (index.numel() == 0) return ops::fill(grad_input, false, stream);
 
   static const Kernel& kernel = *new Kernel(ops::indexing::scatter_spec("gather_backward"));
   if (reachable(grad_input, dim, index).numel() == grad_input.numel())
     return ops::indexing::scatter_into_zeros(kernel, grad_input, dim, index, grad_output, stream);
-  fill_with_zeros(grad_input, stream);
+  ops::fill(grad_input, false, stream);
   scatter_in_place(kernel, grad_input, dim, index, grad_output, stream);
 }
 

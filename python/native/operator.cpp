@@ -1,5 +1,6 @@
 // The operators that are not elementwise, as tiletune/_operator.py calls them.
 
+#include <bit>
 #include <climits>
 
 #include "python/native/bindings.h"
@@ -16,12 +17,21 @@ struct OperatorCall {
   Stream stream;
 
   const TensorView& operator[](std::size_t i) const { return tensors[i]; }
-  std::optional<TensorView> optional(std::size_t i) const {
+  OptionalTensor optional(std::size_t i) const {
     return i < tensors.size() ? std::optional(tensors[i]) : std::nullopt;
   }
 
-  int dim() const {
-    return static_cast<int>(std::clamp<std::int64_t>(options[0], INT_MIN, INT_MAX));
+  int dim(std::size_t i = 0) const {
+    return static_cast<int>(std::clamp<std::int64_t>(options[i], INT_MIN, INT_MAX));
+  }
+  std::optional<int> optional_dim(std::size_t i) const {
+    return i < options.size() ? std::optional(dim(i)) : std::nullopt;
+  }
+  /// Where some tensors may be left out, the first option has a bit for each that is not.
+  OptionalTensor slot(int i) const {
+    const auto given = static_cast<unsigned>(options[0]);
+    return (given >> i & 1) != 0 ? OptionalTensor(tensors[std::popcount(given & ((1U << i) - 1))])
+                                 : std::nullopt;
   }
   Reduction reduction() const { return static_cast<Reduction>(options[0]); }
   Dims dims(std::size_t first, std::size_t count = std::dynamic_extent) const {
@@ -35,7 +45,25 @@ OperatorFunction function_named(std::string_view name) {
 #define TILETUNE_OPERATOR(op, ...) \
   if (name == #op) return [](const OperatorCall& c) { op(__VA_ARGS__, c.stream); };
 
+  TILETUNE_OPERATOR(sum, c[0], c.dims(2), c[1])
+  TILETUNE_OPERATOR(mean, c[0], c.dims(2), c[1])
+  TILETUNE_OPERATOR(amax, c[0], c.dims(2), c[1])
+  TILETUNE_OPERATOR(amin, c[0], c.dims(2), c[1])
+  TILETUNE_OPERATOR(argmax, c[0], c.optional_dim(2), c[1])
+  TILETUNE_OPERATOR(argmin, c[0], c.optional_dim(2), c[1])
+  TILETUNE_OPERATOR(cumsum, c[0], c.dim(), c[1])
+  TILETUNE_OPERATOR(cumsum_backward, c[0], c.dim(), c[1])
   TILETUNE_OPERATOR(softmax, c[0], c.dim(), c[1])
+  TILETUNE_OPERATOR(log_softmax, c[0], c.dim(), c[1])
+  TILETUNE_OPERATOR(softmax_backward, c[0], c[1], c.dim(), c[2])
+  TILETUNE_OPERATOR(log_softmax_backward, c[0], c[1], c.dim(), c[2])
+  TILETUNE_OPERATOR(layer_norm, c[0], c.dims(2), c.slot(1), c.slot(2), c.epsilon, c.slot(3).value(),
+                    c.slot(4), c.slot(5))
+  TILETUNE_OPERATOR(rms_norm, c[0], c.dims(2), c.slot(1), c.epsilon, c.slot(3).value(), c.slot(5))
+  TILETUNE_OPERATOR(layer_norm_backward, c[0], c[1], c.dims(2), c.slot(2), c.slot(3).value(),
+                    c.slot(4).value(), {c.slot(5), c.slot(6), c.slot(7)})
+  TILETUNE_OPERATOR(rms_norm_backward, c[0], c[1], c.dims(2), c.slot(2), c.slot(4).value(),
+                    {c.slot(5), c.slot(6)})
   TILETUNE_OPERATOR(scatter_add, c[0], c.dim(), c[1], c[2], c[3])
   TILETUNE_OPERATOR(gather, c[0], c.dim(), c[1], c[2])
   TILETUNE_OPERATOR(gather_backward, c[0], c.dim(), c[1], c[2])
@@ -74,7 +102,8 @@ class Operator {
             operands.add_empty(sizes, TensorView(nullptr, *dtype, sizes).strides(), *dtype));
         continue;
       }
-      const bool is_ready = operands.add_plain(out) && operands.tensors().back().sizes() == sizes;
+      const bool is_ready = operands.add_plain(out) && operands.tensors().back().sizes() == sizes &&
+                            operands.tensors().back().dtype() == dtype;
       if (!is_ready) return nb::none();
       Torch::get()->mark_written(out);
       results.append(out);

@@ -45,9 +45,11 @@ from tiletune._kernel import Kernel, ceil_div, next_power_of_two
 from tiletune._loss import multilabel_margin_loss
 from tiletune._native import Error, Problem
 from tiletune._native import version as __version__
+from tiletune._norm import layer_norm, rms_norm
 from tiletune._pooling import fractional_max_pool2d, fractional_max_pool3d
+from tiletune._reduction import amax, amin, argmax, argmin, cumsum, mean, sum
 from tiletune._runtime import configure, prepare, settings, stats, synchronize
-from tiletune._softmax import softmax
+from tiletune._softmax import log_softmax, softmax
 
 __all__ = [
     "Error",
@@ -56,12 +58,17 @@ __all__ = [
     "__version__",
     "abs",
     "add",
+    "amax",
+    "amin",
+    "argmax",
+    "argmin",
     "ceil",
     "ceil_div",
     "clamp",
     "configure",
     "copy_",
     "cos",
+    "cumsum",
     "div",
     "eq",
     "erf",
@@ -76,11 +83,14 @@ __all__ = [
     "gelu",
     "gt",
     "isnan",
+    "layer_norm",
     "le",
     "log",
+    "log_softmax",
     "lt",
     "masked_add",
     "maximum",
+    "mean",
     "minimum",
     "mul",
     "multilabel_margin_loss",
@@ -90,6 +100,7 @@ __all__ = [
     "pow",
     "prepare",
     "relu",
+    "rms_norm",
     "rsqrt",
     "scatter_add",
     "scatter_add_",
@@ -101,6 +112,7 @@ __all__ = [
     "sqrt",
     "stats",
     "sub",
+    "sum",
     "synchronize",
     "tanh",
     "to",

@@ -8,6 +8,7 @@ from tiletune._dispatch import Tensor, is_torch
 from tiletune._elementwise import to
 from tiletune._layout import is_array
 from tiletune._load import HAS_TORCH, is_compiling, native
+from tiletune._program import dtype_name
 
 if HAS_TORCH:
     from tiletune import _torch, _torch_operators
@@ -70,6 +71,46 @@ def like(position: int) -> Callable[[Sequence[Tensor], Sequence[int]], Results]:
     return lambda inputs, options: [(inputs[position].shape, inputs[position].dtype)]
 
 
+_TYPES = [
+    "bool",
+    *(f"{kind}{bits}" for kind in ("uint", "int") for bits in (8, 16, 32, 64)),
+    *("float16", "bfloat16", "float32", "float64"),
+]
+AS_INPUT = -1
+
+
+def type_option(name: str, dtype: Any) -> int:
+    """A type as one of an operator's options."""
+    if dtype_name(dtype) not in _TYPES:
+        raise native.Error(f"{name}: the type {dtype} is not supported")
+    return _TYPES.index(dtype_name(dtype))
+
+
+def chosen_type(option: int, input: Tensor) -> Any:
+    return input.dtype if option == AS_INPUT else _TYPES[option]
+
+
+def retyped(inputs: Sequence[Tensor], options: Sequence[int]) -> Results:
+    """For a result with the first input's shape, and the type that the last option names."""
+    return [(inputs[0].shape, chosen_type(options[-1], inputs[0]))]
+
+
+def result_type(name: str, input: Tensor, dtype: Any, out: Tensor | None, widens: bool) -> int:
+    """What PyTorch makes of `dtype`, `out` and autocast. If it `widens`, integers become int64."""
+    check_tensors(name, input)
+    if dtype is None and widens and is_array(out):
+        dtype = getattr(out, "dtype", None)
+    if dtype is None and out is None and is_autocast(input):
+        dtype = "float32"
+    if dtype is None and widens and not is_float(input):
+        dtype = "int64"
+    return AS_INPUT if dtype is None else type_option(name, dtype)
+
+
+def is_float(tensor: Tensor) -> bool:
+    return "float" in str(tensor.dtype)
+
+
 def check_tensors(name: str, *values: object) -> None:
     for value in values:
         if not is_array(value):
@@ -81,6 +122,10 @@ def check_tensors(name: str, *values: object) -> None:
 def is_autocast(tensor: Tensor) -> bool:
     """Whether it is a 16-bit float to which torch.autocast applies."""
     return HAS_TORCH and _torch.is_autocast(tensor)
+
+
+def has_autocast_rule(name: str) -> bool:
+    return HAS_TORCH and _torch.has_autocast_rule(name)
 
 
 def autocast_to_float32(tensor: Tensor) -> Tensor:

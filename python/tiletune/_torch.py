@@ -129,6 +129,8 @@ def _save_for_backward(
 def _backward(
     ctx: Any, gradients: list[Tensor | None]
 ) -> tuple[None, None, list[Tensor | None], list[None] | None]:
+    from tiletune._reduction import sum_to_size  # It is built on this module.
+
     results = {}
     if seeds := {i: seed for i, seed in enumerate(gradients) if seed is not None}:
         backward = ctx.derive(tuple(seeds))
@@ -142,7 +144,7 @@ def _backward(
                 backward.program.text, kinds, groups["t"], groups["n"]
             )
         for i, (shape, dtype, device) in ctx.wanted.items():
-            results[i] = values[backward.gradients[i]].sum_to_size(shape).to(device, dtype)
+            results[i] = sum_to_size(values[backward.gradients[i]], shape).to(device, dtype)
     # PyTorch takes an empty list for one of tensors, and wants the same back.
     return None, None, [results.get(i) for i in ctx.places], None if ctx.has_numbers else []
 
@@ -192,6 +194,11 @@ def is_autocast(value: object) -> bool:
         and value.dtype in (torch.float16, torch.bfloat16)
         and _autocasts([value])
     )
+
+
+def has_autocast_rule(name: str) -> bool:
+    """For an operator of PyTorch's that has one only in some versions."""
+    return torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "AutocastCUDA")
 
 
 def _kernel(

@@ -24,6 +24,7 @@ class Forward(NamedTuple):
     dtypes: list[torch.dtype]
     wanted: list[bool]
     options: Sequence[int]
+    epsilon: float
 
 
 def _empty(name: str, inputs: list[Tensor], options: list[int], epsilon: float) -> list[Tensor]:
@@ -42,13 +43,14 @@ def _launch(name: str, inputs: list[Tensor], options: list[int], epsilon: float)
 def _save(
     ctx: Any, inputs: tuple[str, list[Tensor], list[int], float], output: list[Tensor]
 ) -> None:
-    name, tensors, options, _ = inputs
+    name, tensors, options, epsilon = inputs
     ctx.operator = OPERATORS[name]
     ctx.call = Forward(
         [x.shape for x in tensors],
         [x.dtype for x in tensors],
         [x.requires_grad for x in tensors],
         options,
+        epsilon,
     )
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(*ctx.operator.saves(tensors, output))

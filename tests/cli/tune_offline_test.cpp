@@ -37,10 +37,11 @@ TEST_F(TuneOffline, TunesExactShapesForTheLibraryToReuse) {
 
   const Json listed = Json::parse(run({"list", "--json", "--cache", cache_}).output);
   ASSERT_EQ(listed.size(), 2);
-  EXPECT_EQ(listed[1]["problem"], "in float16[4, 64], out float16[4, 64]");
+  EXPECT_EQ(listed[1]["problem"],
+            "in float16[4, 64], out float16[4, 64], keyed 1, keyed 1, keyed 0");
   EXPECT_EQ(listed[1]["winner"], first["cases"][0]["winner"]);
   EXPECT_THAT(run({"list"}).output,
-              HasSubstr("softmax(in float16[3, 64], out float16[3, 64]) on "));
+              HasSubstr("softmax(in float16[3, 64], out float16[3, 64], keyed 1, "));
 
   restart(Mode::strict);
   const Tensor y({4, 64}, DType::float16);
@@ -65,6 +66,19 @@ TEST_F(TuneOffline, TunesBackwardPassesOnRequest) {
      "inputs": [{"shape": [1, 5, 5], "dtype": "float"}, {"shape": [1, 1, 2], "dtype": "float", "fill": "uniform"}]}])");
   EXPECT_THAT(outcome.output, HasSubstr("4 tuned, 0 reused, 0 failed")) << outcome.errors;
   EXPECT_THAT(run({"list"}).output, HasSubstr("gather_backward("));
+}
+
+TEST_F(TuneOffline, TunesTheOperatorsThatWorkAlongLines) {
+  const Outcome outcome = run_workload(R"([
+    {"name": "sum", "op": "sum", "args": {"dim": [0, -1], "keepdim": true, "dtype": "torch.double"},
+     "inputs": [{"shape": [2, 3, 2], "dtype": "int32"}]},
+    {"name": "argmin", "op": "argmin", "inputs": [{"shape": [2], "dtype": "float"}]},
+    {"name": "cumsum", "op": "cumsum", "args": {"dim": 0}, "inputs": [{"shape": [2], "dtype": "bool"}]},
+    {"name": "norm", "op": "rms_norm", "args": {"backward": true},
+     "inputs": [{"shape": [2, 2], "dtype": "half"}, {"shape": [2], "dtype": "half"}]}])");
+  EXPECT_THAT(outcome.output, HasSubstr("6 tuned, 0 reused, 0 failed")) << outcome.errors;
+  EXPECT_THAT(run({"list"}).output,
+              AllOf(HasSubstr("out float64[3]"), HasSubstr("in bool[2], out int64[2]")));
 }
 
 TEST_F(TuneOffline, GoesOnPastACaseThatFails) {
@@ -114,6 +128,11 @@ TEST_F(Examples, TheDemoTunesAndThenReuses) {
               AllOf(HasSubstr("1 tuned, 0 reused"), HasSubstr("correct")));
   EXPECT_THAT(Program("softmax_demo").wait().output,
               AllOf(HasSubstr("0 compiled, 0 timed, 0 tuned, 1 reused"), HasSubstr("correct")));
+}
+
+TEST_F(Examples, SumColumnsPrintsThem) {
+  EXPECT_THAT(Program("sum_columns").wait().output,
+              HasSubstr("sums: 45 49 48 61 45 42 48 46 49 47 46 51 45 40 46 41\n"));
 }
 
 TEST_F(Examples, WithNoGpuTheErrorSaysWhatToDo) {

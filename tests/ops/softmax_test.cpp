@@ -1,91 +1,134 @@
 #include <cmath>
+#include <numeric>
 
-#include "tests/support/fixture.h"
+#include "tests/support/lines.h"
 
 namespace tiletune::test {
 namespace {
 
 class Softmax : public Fresh {
  protected:
-  static std::vector<double> reference(std::vector<double> values, std::int64_t cols) {
-    for (auto row = values.begin(); row != values.end(); row += cols) {
-      const std::span one(row, row + cols);
-      const double largest = std::ranges::max(one);
-      double sum = 0;
-      for (double& value : one) sum += value = std::exp(value - largest);
-      for (double& value : one) value /= sum;
-    }
-    return values;
+  static Values logarithms(Values line, const Values&) {
+    const double largest = std::ranges::max(line);
+    double sum = 0;
+    for (double& value : line) sum += std::exp(value -= largest);
+    for (double& value : line) value -= std::log(sum);
+    return line;
   }
 
-  static void expect_every_candidate_right(const Tensor& x, const std::vector<double>& expected) {
-    const Tensor y(x.sizes(), x.dtype());
-    for_each_candidate(
-        [&] {
-          y.write(std::vector<double>(y.numel(), 77));
-          softmax(x, -1, y);
-        },
-        [&](const std::string& candidate) {
-          EXPECT_TRUE(all_close(y.read<double>(), expected, half_step(x.dtype()) + 3e-6,
-                                x.dtype() == DType::float16 ? 0x1p-25 : 0))
-              << candidate << ", sizes " << to_string(x.sizes());
-        },
-        coverage());
+  static Values shares(Values line, const Values&) {
+    Values result = logarithms(std::move(line), {});
+    for (double& value : result) value = std::exp(value);
+    return result;
   }
 
-  static void expect_right_around_the_edges(DType dtype, std::initializer_list<Dims> shapes) {
-    for (const Dims& sizes : shapes) {
-      const Tensor x = tensor_of(sizes, dtype, random_values(sizes[0] * sizes[1]));
-      expect_every_candidate_right(x, reference(x.read<double>(), sizes[1]));
-    }
+  static Values slopes(const Values& y, Values seed) {
+    const double total = std::inner_product(y.begin(), y.end(), seed.begin(), 0.0);
+    for (std::size_t i = 0; i < y.size(); ++i) seed[i] = y[i] * (seed[i] - total);
+    return seed;
+  }
+
+  static Values log_slopes(const Values& y, Values seed) {
+    const double total = std::reduce(seed.begin(), seed.end());
+    for (std::size_t i = 0; i < y.size(); ++i) seed[i] -= std::exp(y[i]) * total;
+    return seed;
+  }
+
+  static auto expect_right(const Array& x, int dim) {
+    const Array y(x.sizes(), x.dtype());
+    return expect_every_candidate([&] { softmax(x, dim, y); },
+                                  {{y, map_lines(x, {dim}, shares), 3e-6}});
   }
 };
 
-TEST_F(Softmax, EveryCandidateIsRightInFloat32) {
-  expect_right_around_the_edges(
-      DType::float32, {{3, 1}, {257, 7}, {33, 32}, {9, 129}, {5, 1022}, {3, 4096}, {2, 32768}});
+TEST_F(Softmax, EveryCandidateIsRightOnShortRows) {
+  expect_right(random_array({257, 7}, DType::float32), 1);
+  expect_right(random_array({65, 128}, DType::float16), 1);
+  expect_right(random_array({9, 1001}, DType::bfloat16), 1);
 }
 
-TEST_F(Softmax, EveryCandidateIsRightInFloat16) {
-  expect_right_around_the_edges(DType::float16, {{65, 128}, {7, 1000}, {1, 4097}});
+TEST_F(Softmax, EveryCandidateIsRightOnLongOddRows) {
+  EXPECT_THAT(expect_right(random_array({3, 16383}, DType::bfloat16), 1),
+              ElementsAre("block", "cluster", "split", "stream"));
 }
 
-TEST_F(Softmax, EveryCandidateIsRightInBfloat16) {
-  expect_right_around_the_edges(DType::bfloat16, {{31, 33}, {4, 2044}, {2, 16392}});
+TEST_F(Softmax, EveryCandidateIsRightDownColumns) {
+  EXPECT_THAT(expect_right(random_array({1100, 20}, DType::float32), 0),
+              ElementsAre("block", "cluster", "split", "stream"));
 }
 
 TEST_F(Softmax, TreatsInfinitiesAndNanAsPyTorchDoes) {
   const double inf = INFINITY;
   const double nan = NAN;
-  const Tensor x = tensor_of({5, 3}, DType::float32,
-                             std::vector<double>{-inf, -inf, -inf, 1, inf, 2, 1, nan, 2, -inf, -inf,
-                                                 5, -3.4e38, -3.4e38, -inf});
-  expect_every_candidate_right(x,
-                               {nan, nan, nan, nan, nan, nan, nan, nan, nan, 0, 0, 1, 0.5, 0.5, 0});
+  const Values ends{-inf, -inf, -inf, 1, inf, 2, 1, nan, 2, -inf, -inf, 5, -3.4e38, -3.4e38, -inf};
+  const Values results{nan, nan, nan, nan, nan, nan, nan, nan, nan, 0, 0, 1, 0.5, 0.5, 0};
+  constexpr int length = 8200;
+  Values x(5 * length, -inf);
+  Values expected;
+  for (int row = 0; row < 5; ++row) {
+    std::copy_n(&ends[3 * row], 3, &x[(row + 1) * length - 3]);
+    expected.insert(expected.end(), length - 3, row < 3 ? nan : 0);
+    expected.insert(expected.end(), &results[3 * row], &results[3 * row] + 3);
+  }
+  const Array input({5, length}, DType::float32, x);
+  const Array y({5, length}, DType::float32);
+  expect_every_candidate([&] { softmax(input, 1, y); }, {{y, expected}});
+  for (double& value : expected) value = std::log(value);
+  expect_default_plan([&] { log_softmax(input, 1, y); }, {{y, expected, 1e-6}});
 }
 
-TEST_F(Softmax, TakesAnyRankAndEmptyTensors) {
-  restart(Mode::default_plan);
-  const Tensor scalar = tensor_of({}, DType::float32, std::vector{3});
-  softmax(scalar, 0, scalar);
-  EXPECT_THAT(scalar.read<float>(), ElementsAre(1));
+TEST_F(Softmax, EveryCandidateOfTheBackwardPassIsRight) {
+  const Array y({2, 9001}, DType::float32,
+                map_lines(random_array({2, 9001}, DType::float32), {1}, shares));
+  const Array seed = random_array(y.sizes(), y.dtype(), Strides::contiguous, 2);
+  const Array dx(y.sizes(), y.dtype());
+  expect_every_candidate([&] { softmax_backward(seed, y, 1, dx); },
+                         {{dx, map_lines(y, {1}, slopes, seed.read()), 1e-6, 1e-9}});
+}
 
-  const Tensor cube = tensor_of({2, 1, 2}, DType::float32, std::vector{5, 5, -1, -1});
-  softmax(cube, 2, cube);
-  EXPECT_THAT(cube.read<float>(), Each(0.5));
+TEST_F(Softmax, AgreesWithLoopsOnRandomLayoutsAndTypes) {
+  for (unsigned seed = 0; seed < (on_gpu() ? 100 : 8); ++seed) {
+    const RandomLines p(seed);
+    const bool is_log = seed % 2 == 1;
+    const double error = p.float_type == DType::float64 ? 1e-13 : 3e-6;
+    const Array x = random_array(p.sizes, p.float_type, p.input);
+    const Array y(p.sizes, p.float_type, p.output);
+    const Values expected = map_lines(x, {p.dim}, is_log ? logarithms : shares);
+    expect_default_plan([&] { (is_log ? log_softmax : softmax)(x, p.dim, y, {}); },
+                        {{y, expected, error, is_log ? error : 0}});
 
+    y.write(expected);
+    const Array dx(p.sizes, p.float_type);
+    expect_default_plan(
+        [&] { (is_log ? log_softmax_backward : softmax_backward)(x, y, p.dim, dx, {}); },
+        {{dx, map_lines(y, {p.dim}, is_log ? log_slopes : slopes, x.read()), error, 10 * error}});
+  }
+}
+
+TEST_F(Softmax, ConvertsItsInputToTheOutputsTypeFirst) {
+  const Array x({2}, DType::float32, {2048, 2049});
+  const Array y({2}, DType::float16);
+  expect_default_plan([&] { softmax(x, 0, y); }, {{y, {0.5, 0.5}}});
+}
+
+TEST_F(Softmax, TakesAnyRankAndEmptyTensorsAndWorksInPlace) {
+  const Array scalar({}, DType::float32, {3});
+  expect_default_plan([&] { softmax(scalar, 0, scalar); }, {{scalar, {1}}});
+  const Array rows = random_array({2, 1, 300001}, DType::float32);
+  expect_default_plan([&] { softmax(rows, -1, rows); },
+                      {{rows, map_lines(rows, {2}, shares), 3e-6}});
   EXPECT_NO_THROW(softmax(Tensor({3, 0}), -1, Tensor({3, 0})));
 }
 
-TEST_F(Softmax, NamesWhatItCannotDo) {
+TEST_F(Softmax, NamesWhatIsWrong) {
   const Tensor x({4, 6});
   EXPECT_EQ(error_of([&] { softmax(x, 2, x); }), "softmax: dim is 2, and must be from -2 to 1");
-  EXPECT_THAT(error_of([&] { softmax(x, 0, x); }), HasSubstr("only the last dimension"));
-  const Tensor integers({4}, DType::int32);
-  EXPECT_THAT(error_of([&] { softmax(integers, 0, integers); }),
+  EXPECT_EQ(error_of([&] { log_softmax(x, 0, Tensor({6, 4})); }),
+            "log_softmax: output has sizes [6, 4], and must have [4, 6]");
+  EXPECT_THAT(error_of([&] { softmax(Tensor({4, 6}, DType::int32), 0, x); }),
               HasSubstr("softmax: input is int32"));
-  const Tensor wide({32769});
-  EXPECT_THAT(error_of([&] { softmax(wide, 0, wide); }), HasSubstr("rows have 32769 elements"));
+  EXPECT_THAT(error_of([&] { softmax(x, 0, x.as_strided({4, 6}, {1, 4})); }),
+              HasSubstr("partly overlaps input"));
 }
 
 }  // namespace

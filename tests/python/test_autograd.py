@@ -124,10 +124,9 @@ def test_in_place_and_casts_keep_the_gradient():
 
 def test_a_gradient_is_never_dropped_silently():
     x = randn(2, 8, requires_grad=True)
-    with pytest.raises(tt.Error, match="softmax: it has no backward pass"):
-        tt.softmax(x, -1)
-    with torch.no_grad():
-        torch.testing.assert_close(tt.softmax(x, -1), x.softmax(-1))
+    loss = tt.multilabel_margin_loss(x, torch.zeros_like(x, dtype=torch.int64))
+    with pytest.raises(tt.Error, match="loss_backward: it has no backward pass"):
+        torch.autograd.grad(loss, x, create_graph=True)
     with pytest.raises(tt.Error, match="out= does not support autograd"):
         tt.add(x, 1, out=torch.empty_like(x))
     with forward_ad.dual_level(), pytest.raises(tt.Error, match="forward-mode"):

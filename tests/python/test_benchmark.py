@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tiletune
-from compare import cases, floor, report
+from compare import cases, floor, report, sweep
 from compare.check import check
 from support import DEVICE, ROOT, environment, needs_gpu
 
@@ -37,6 +37,18 @@ def test_the_performance_page_is_what_the_results_generate():
     assert report.markdown(results) == (ROOT / "docs/performance.md").read_text()
 
 
+def test_a_sweep_is_plotted_and_not_tabled(tmp_path):
+    results = json.loads((ROOT / "docs/performance.json").read_text())
+    for case in sweep.cases():
+        times = {"tiletune": 30 if case["name"].endswith("/9") else 20, "eager": 40, "floor": 20}
+        results["cases"].append({"name": case["name"], "status": "ok", "device_us": times})
+    page = report.markdown(results)
+    assert "sum of 16M floats takes from 1.00 times the floor to 1.50, at a length of 9." in page
+    assert "sweep/" not in page
+    report.draw_charts(results, tmp_path)
+    assert "Row length" in (tmp_path / "sweep.svg").read_text()
+
+
 @needs_gpu
 def test_the_command(tmp_path):
     command = [
@@ -62,7 +74,9 @@ def test_the_command(tmp_path):
     assert (tmp_path / "performance.svg").exists()
 
 
-@pytest.mark.parametrize("op", ["scatter_add", "multilabel_margin_loss", "fractional_max_pool2d"])
+@pytest.mark.parametrize(
+    "op", ["scatter_add", "multilabel_margin_loss", "fractional_max_pool2d", "layer_norm"]
+)
 def test_a_case_is_bound_and_checked_forwards_and_backwards(op):
     def spec(*shape, dtype="float32", **rest):
         return {"shape": shape, "dtype": dtype, **rest}
@@ -80,10 +94,11 @@ def test_a_case_is_bound_and_checked_forwards_and_backwards(op):
             [spec(1, 1, 5, 5), spec(1, 1, 2, fill="uniform")],
             {"kernel_size": 2, "output_size": 3},
         ),
+        "layer_norm": ([spec(3, 4), spec(4), spec(4)], {}),
     }[op]
     inputs = [cases.make_input(one, DEVICE) for one in specs]
     for backward in (False, True):
-        case = {"op": op, "args": args | {"backward": backward}}
+        case = {"op": op, "inputs": specs, "args": args | {"backward": backward}}
         ours = cases.ours(case)
         check(case, ours, inputs)
         with pytest.raises(AssertionError):

@@ -163,7 +163,6 @@ def test_casting_copies():
         (lambda x: tiletune.exp(x.to_sparse()), "sparse"),
         (lambda x: tiletune.exp(x.view([1] * 8 + [16])), "9 dimensions"),
         (lambda x: tiletune.div(x, x, rounding_mode="round"), "rounding_mode is 'round'"),
-        (lambda x: tiletune.softmax(x, 0), "only the last dimension"),
     ],
 )
 def test_errors_name_the_cause(call, message):

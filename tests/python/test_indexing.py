@@ -77,7 +77,7 @@ def test_an_error_that_nobody_collects_is_printed_at_exit():
         os.dup2(1, 2)
         tiletune.configure(mode="default")
         index = torch.tensor([1, -4], device="{DEVICE}")
-        tiletune.gather(index, 0, index).cpu()
+        tiletune.gather(index, 0, index)
     """)
     assert "never collected: gather: index holds -4" in printed
 

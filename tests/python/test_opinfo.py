@@ -28,7 +28,7 @@ DTYPES = [
 RUN_ALL = ON_GPU or bool(os.environ.get("TILETUNE_ALL_SAMPLES"))
 SHARE = 2
 
-ROUNDS_ON_THE_WAY = {"scatter_add", "nn.functional.multilabel_margin_loss"}
+ROUNDS_ON_THE_WAY = {"scatter_add", "cumsum", "nn.functional.multilabel_margin_loss"}
 
 OURS = {name: getattr(tiletune, name) for name in tiletune.__all__} | {
     "where": lambda input, condition, other: tiletune.where(condition, input, other),
@@ -42,13 +42,9 @@ OPERATORS = {
 
 
 def exclusion(op, sample):
-    x = sample.input
-    if op.name == "softmax":
-        dtype = sample.kwargs.get("dtype", x.dtype)
-        if dtype not in (torch.float32, torch.float16, torch.bfloat16):
-            return "softmax takes only float32 and the 16-bit floats"
-        if not x.is_contiguous() or sample.args[0] not in (-1, max(x.ndim - 1, 0)):
-            return "softmax takes only the last dimension of a contiguous tensor"
+    draws = sample.kwargs.get("_random_samples")
+    if draws is not None and not ((draws >= 0) & (draws < 1)).all():
+        return "we clamp a pool's samples to [0, 1], and PyTorch does not"
     if op.name == "where" and sample.args[0].dtype != torch.bool:
         return "PyTorch has deprecated conditions that are not bool"
     return None

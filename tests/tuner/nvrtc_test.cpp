@@ -80,6 +80,22 @@ TEST_P(Architectures, CompileTheIndexingKernels) {
   });
 }
 
+TEST_P(Architectures, CompileTheKernelsThatWorkAlongLines) {
+  expect_no_spills(7, [] {
+    const Tensor x({8, 8200}, float_type());
+    const Tensor y({8, 8200}, float_type());
+    const Tensor weight({8200}, float_type());
+    const Tensor mean({8});
+    const Tensor rstd({8});
+    sum(x.as_strided({4100, 16}, {16, 1}), {0}, Tensor({16}, float_type()));
+    argmax(x, 1, Tensor({8}, DType::int64));
+    softmax(x, 1, y);
+    cumsum(x, 1, y);
+    layer_norm(x, {8200}, weight, weight, 0, y, mean, rstd);
+    rms_norm_backward(x, x, {8200}, weight, rstd, {y, Tensor({8200}, float_type())});
+  });
+}
+
 INSTANTIATE_TEST_SUITE_P(Sm, Architectures, ::testing::Values(75, 80, 90, 100));
 
 }  // namespace

@@ -1,0 +1,16 @@
+// CUB's device-wide algorithms, for files that nvcc does not compile.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+
+namespace tiletune::peers {
+
+// As in CUB, a null `scratch` asks for its size.
+cudaError_t cub_sum(void* scratch, std::size_t& bytes, const float* x, float* y, int count,
+                    cudaStream_t stream);
+cudaError_t cub_cumsum(void* scratch, std::size_t& bytes, const float* x, float* y, int count,
+                       cudaStream_t stream);
+
+}  // namespace tiletune::peers

@@ -1,0 +1,15 @@
+// What the plans of ops/lines/ tell lines.cuh. Both sides include this file.
+#pragma once
+
+namespace tiletune::lines {
+
+/// How the blocks that share a line learn of each other's parts.
+enum Stage : int {
+  together,      ///< They are a cluster, or there is only one.
+  summarizing,   ///< Each leaves a summary for the next launch, and does no more.
+  resuming,      ///< Each collects those summaries, and goes on with its own part.
+  finishing,     ///< One collects them for all.
+  looking_back,  ///< Each waits for those before it.
+};
+
+}  // namespace tiletune::lines

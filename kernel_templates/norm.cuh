@@ -1,0 +1,150 @@
+// layer_norm, which is centred, and rms_norm, which is not; and their backward passes.
+#pragma once
+
+#include "lines.cuh"
+
+namespace tiletune::lines {
+
+/// An empty tensor of bool stands for one that the caller left out.
+template <class V>
+inline constexpr bool is_given = !is_same<ElementOf<V>, bool>;
+
+/// What is fetched in place of an absent tensor.
+struct Constant {
+  float value;
+
+  template <class T>
+  __forceinline__ T values() const {
+    return value;
+  }
+};
+
+template <class V>
+__forceinline__ auto fetch_or(const V& view, auto tile, float otherwise) {
+  if constexpr (is_given<V>) {
+    return fetch(view, tile);
+  } else {
+    return Constant{otherwise};
+  }
+}
+
+template <class V>
+__forceinline__ void store_if_given(const V& view, auto tile, const auto& values) {
+  if constexpr (is_given<V>) store(view, tile, values);
+}
+
+/// Of some elements. Squares are taken about the mean, so they do not cancel when it is large.
+template <class T>
+struct Moments {
+  T count = 0;
+  T mean = 0;
+  T squares = 0;
+
+  __forceinline__ Moments operator+(const Moments& other) const {
+    const T share = other.count / maximum(count + other.count, T{1});
+    const T gap = other.mean - mean;
+    return {count + other.count, mean + gap * share,
+            squares + other.squares + gap * (gap * (count * share))};
+  }
+};
+
+template <class Config>
+__global__ void __launch_bounds__(Config::threads)
+    norm(auto x, auto weight, auto bias, auto y, auto means, auto rstds,
+         Compute<ElementOf<decltype(y)>> epsilon, Output<1> auto partials, int parts) {
+  using T = Compute<ElementOf<decltype(y)>>;
+  Lines<Config> lines(x, partials, parts);
+
+  const auto read = [&](auto tile) { return load<T>(x, tile); };
+  const auto summarize = [&](auto tile, const auto& v) {
+    if constexpr (Config::is_centred) {
+      // The mean of the deviations is what rounding took from the first estimate.
+      const auto count = cast<T>(lines.count(tile));
+      const auto share = 1 / maximum(count, T{1});
+      const auto estimate = sum<Config::axis>(v) * share;
+      const auto deviation = select(inside(x, tile), v - estimate, T{0});
+      const auto [rest, squares] =
+          unzip(reduce<Config::axis>(zip(deviation, deviation * deviation), Plus{}, {}));
+      return map([](T n, T mean, T sum) { return Moments<T>{n, mean, sum}; }, count,
+                 estimate + rest * share, maximum(squares - rest * (rest * share), T{0}));
+    } else {
+      return sum<Config::axis>(v * v);
+    }
+  };
+  const auto write = [&](auto tile, auto v, const auto&, const auto& whole) {
+    const auto rstd_of = [&](const auto& squares) {
+      return rsqrt(squares / static_cast<T>(lines.length()) + epsilon);
+    };
+    auto rstd = full(lines.edge(), T{});
+    if constexpr (Config::is_centred) {
+      const auto mean = map([](Moments<T> moments) { return moments.mean; }, whole);
+      if (lines.starts_lines(tile)) store_if_given(means, lines.edge(), mean);
+      rstd = rstd_of(map([](Moments<T> moments) { return moments.squares; }, whole));
+      v -= mean;
+    } else {
+      rstd = rstd_of(whole);
+    }
+    if (lines.starts_lines(tile)) store_if_given(rstds, lines.edge(), rstd);
+    const auto weights = fetch_or(weight, tile, 1);
+    const auto biases = fetch_or(bias, tile, -0.0f);
+    store(y, tile, v * rstd * weights.template values<T>() + biases.template values<T>());
+  };
+  lines.template summarize_and_map<Conditional<Config::is_centred != 0, Moments<T>, T>>(
+      read, summarize, write);
+}
+
+template <class Config>
+__global__ void __launch_bounds__(Config::threads)
+    norm_backward(auto x, auto dy, auto weight, auto means, auto rstds, auto dx,
+                  Output<1> auto partials, int parts) {
+  using T = ElementOf<decltype(rstds)>;
+  Lines<Config> lines(x, partials, parts);
+  const auto mean = fetch_or(means, lines.edge(), 0).template values<T>();
+  const auto rstd = load(rstds, lines.edge());
+
+  const auto read = [&](auto tile) {
+    const auto inputs = fetch(x, tile);
+    const auto seeds = fetch(dy, tile);
+    const auto weights = fetch_or(weight, tile, 1);
+    return pair((inputs.template values<T>() - mean) * rstd,
+                seeds.template values<T>() * weights.template values<T>());
+  };
+  const auto summarize = [](auto, const auto& values) {
+    const auto& [normal, seed] = values;
+    return reduce<Config::axis>(zip(seed, seed * normal), Plus{}, {});
+  };
+  const auto write = [&](auto tile, const auto& values, const auto&, const auto& whole) {
+    const auto& [normal, seed] = values;
+    const auto [drift, stretch] = unzip(whole);
+    const T share = 1 / static_cast<T>(lines.length());
+    auto slope = seed - normal * (stretch * share);
+    if constexpr (is_given<decltype(means)>) slope -= drift * share;
+    store(dx, tile, slope * rstd);
+  };
+  lines.template summarize_and_map<Pair<T>>(read, summarize, write);
+}
+
+/// Its lines run the other way: each is the elements that share a weight.
+template <class Config>
+__global__ void __launch_bounds__(Config::threads)
+    norm_weights_backward(auto x, auto dy, auto means, auto rstds, auto dweight, auto dbias,
+                          Output<1> auto partials, int parts) {
+  using T = ElementOf<decltype(rstds)>;
+  const auto read = [&](auto tile) {
+    const auto inputs = fetch(x, tile);
+    const auto seeds = fetch(dy, tile);
+    const auto scales = fetch(rstds, tile);
+    const auto centres = fetch_or(means, tile, 0);
+    const auto seed = seeds.template values<T>();
+    return zip(
+        seed * ((inputs.template values<T>() - centres.template values<T>()) * scales.values()),
+        seed);
+  };
+  Lines<Config>(x, partials, parts)
+      .reduce(Pair<T>{}, Plus{}, read, [&](auto edge, const auto& totals) {
+        store_if_given(dweight, edge, unzip(totals).first);
+        store_if_given(dbias, edge, unzip(totals).second);
+      });
+}
+
+}  // namespace tiletune::lines

@@ -1,0 +1,69 @@
+// sum, mean, amax, amin, argmax and argmin. `y` has an element for each line of `x`.
+#pragma once
+
+#include "lines.cuh"
+
+namespace tiletune::lines {
+
+template <class Config>
+__global__ void __launch_bounds__(Config::threads)
+    sums(auto x, auto y, Output<1> auto partials, int parts) {
+  using T = Total<decltype(y)>;
+  using Result = ElementOf<decltype(y)>;
+  Lines<Config> lines(x, partials, parts);
+  lines.reduce(
+      T{}, Plus{}, [&](auto tile) { return converted<Result, T>(fetch(x, tile)); },
+      [&](auto edge, auto totals) {
+        if constexpr (Config::is_mean) totals /= static_cast<T>(lines.length());
+        store(y, edge, totals);
+      });
+}
+
+/// What loses to every `T`.
+template <class Config, class T>
+inline constexpr T loser = Config::is_max ? lowest<T>() : highest<T>();
+
+template <class Config>
+__global__ void __launch_bounds__(Config::threads)
+    extremes(auto x, auto y, Output<1> auto partials, int parts) {
+  constexpr auto fill = loser<Config, Compute<ElementOf<decltype(x)>>>;
+  Lines<Config>(x, partials, parts)
+      .reduce(
+          fill, Conditional<Config::is_max != 0, Maximum, Minimum>{},
+          [&](auto tile) { return load(x, tile, +fill); },
+          [&](auto edge, const auto& best) { store(y, edge, best); });
+}
+
+/// Places are unsigned, so that those before a line's start lose ties as those past its end do.
+template <class T, class Place>
+struct Placed {
+  T value;
+  Place place;
+};
+
+/// NaN wins, and of equals the first.
+template <class Config>
+__global__ void __launch_bounds__(Config::threads)
+    places_of_extremes(auto x, auto y, Output<1> auto partials, int parts) {
+  using T = Compute<ElementOf<decltype(x)>>;
+  using Place = Wrapping<typename decltype(x)::Index>;
+  using Entry = Placed<T, Place>;
+  constexpr T fill = loser<Config, T>;
+
+  const auto read = [&](auto tile) {
+    return map([](T value, Place place) { return Entry{value, place}; }, load(x, tile, +fill),
+               coordinates<Config::axis, Place>(tile));
+  };
+  const auto better = [](Entry a, Entry b) {
+    const Entry early = a.place < b.place ? a : b;
+    const Entry late = a.place < b.place ? b : a;
+    const bool holds = Config::is_max ? early.value >= late.value : early.value <= late.value;
+    return holds || early.value != early.value ? early : late;
+  };
+  Lines<Config>(x, partials, parts)
+      .reduce(Entry{fill, highest<Place>()}, better, read, [&](auto edge, const auto& best) {
+        store(y, edge, map([](Entry entry) { return entry.place; }, best));
+      });
+}
+
+}  // namespace tiletune::lines

@@ -1,0 +1,257 @@
+#include "ops/lines/plans.h"
+
+#include <fmt/core.h>
+
+#include "kernel_templates/lines_abi.cuh"
+#include "ops/lines/tiling.h"
+
+namespace tiletune::ops::lines {
+namespace {
+
+using namespace tiletune::lines;
+using Preference = std::optional<Config>;
+
+constexpr std::int64_t line_bytes = 128;
+
+/// The rules of one algorithm, in terms of a problem's shape.
+struct Rules {
+  std::string name;
+  std::vector<Parameter> space;
+  Tiling (*tiling)(const Shape&, const Config&);
+  /// How many blocks share a line, or 0 if the candidate is not valid.
+  std::int64_t (*parts)(const Tiling&, const Config&, const Gpu&);
+  Preference (*prefer)(const Shape&, const Gpu&);
+  /// One for each launch.
+  std::vector<Stage> stages;
+};
+
+const Parameter vec_parameter{"vec", {1, 2, 4, 8}, 8};
+
+/// How many elements of a row in memory a tile should span: a cache line's worth, if there are so
+/// many.
+std::int64_t usual_span(const Shape& s, std::int64_t bytes = line_bytes) {
+  return std::min(bytes / s.element_bytes, next_power_of_two(s.is_rows() ? s.length : s.count));
+}
+
+/// The elements of the narrowest tile that holds whole lines and coalesces well.
+std::int64_t held_elements(const Shape& s) {
+  return next_power_of_two(s.length) * (s.is_rows() ? 1 : usual_span(s, line_bytes / 2));
+}
+
+/// The most that a block can hold while it leaves room on its SM for another.
+std::int64_t block_capacity(const Shape& s) {
+  return s.work == Work::reduce ? 4096 : 16384 / s.registers;
+}
+
+/// Of the candidates that have a choice, those with few elements or few threads cannot keep enough
+/// loads in flight.
+bool is_busy(const Tiling& t) {
+  const std::int64_t most = next_power_of_two(t.shape.length) * (t.shape.is_rows() ? 1 : t.vec);
+  return t.elements >= std::min<std::int64_t>(most, 4) && (t.threads >= 128 || t.groups() == 1);
+}
+
+/// Several short lines to a warp, or a line to a block, in registers.
+Rules in_a_block() {
+  const auto prefer = [](const Shape& s, const Gpu& gpu) -> Preference {
+    const std::int64_t stretch = gpu.cluster_blocks > 1 || s.work == Work::reduce ? 1 : 2;
+    if (held_elements(s) > stretch * block_capacity(s)) return std::nullopt;
+    // A small problem is spread thinly, to use more of the GPU.
+    const std::int64_t wanted = s.length * s.count < gpu.sm_count * 2048 ? 8 : 16;
+    const std::int64_t vec = s.usual_vec();
+    const std::int64_t most = next_power_of_two(s.length) * vec / (s.is_rows() ? usual_span(s) : 1);
+    const std::int64_t each = std::max({std::min(wanted, most), held_elements(s) / 512, vec});
+    return Config{{"threads", std::max<std::int64_t>(held_elements(s) / each, 256)},
+                  {"vec", vec},
+                  {"each", each},
+                  {"repeats", wanted / each}};
+  };
+  return {"block",
+          {{"threads", {32, 64, 128, 256, 512, 1024}, 1024},
+           vec_parameter,
+           {"each", {1, 2, 4, 8, 16, 32}, 32},
+           {"repeats", {1, 2, 4, 8}}},
+          [](const Shape& s, const Config& c) { return Tiling::held(s, c); },
+          [](const Tiling& t, const Config& c, const Gpu&) -> std::int64_t {
+            return is_busy(t) && (c["repeats"] == 1 || (t.along <= 32 && t.elements <= 16)) ? 1 : 0;
+          },
+          prefer,
+          {together}};
+}
+
+/// A line in the registers of a cluster of up to `blocks`.
+Rules in_a_cluster() {
+  const auto prefer = [](const Shape& s, const Gpu&) -> Preference {
+    const std::int64_t blocks =
+        std::clamp<std::int64_t>(2 * held_elements(s) / block_capacity(s), 2, 8);
+    const std::int64_t each = 32 / s.registers;
+    return Config{{"threads", held_elements(s) / blocks / each},
+                  {"vec", s.usual_vec()},
+                  {"each", each},
+                  {"blocks", blocks}};
+  };
+  return {"cluster",
+          {{"threads", {128, 256, 512, 1024}},
+           vec_parameter,
+           {"each", {8, 16, 32}},
+           {"blocks", {2, 4, 8}}},
+          [](const Shape& s, const Config& c) { return Tiling::held(s, c, c["blocks"]); },
+          [](const Tiling& t, const Config&, const Gpu&) {
+            const bool is_long =
+                t.shape.is_rows() ? t.lines == 1 && t.shape.length > 4096 : t.extent >= 64;
+            return is_long && t.lines <= 128 && t.tiles() > 1 ? t.tiles() : 0;
+          },
+          prefer,
+          {together}};
+}
+
+/// A long row in as many blocks as it takes.
+Rules with_look_back() {
+  return {"look_back",
+          {{"threads", {128, 256, 512}, 256}, vec_parameter, {"each", {8, 16, 32}, 32}},
+          [](const Shape& s, const Config& c) {
+            Tiling tiling = Tiling::streamed(s, c, 1);
+            tiling.is_held = true;
+            return tiling;
+          },
+          [](const Tiling& t, const Config&, const Gpu&) {
+            return t.shape.is_rows() && t.shape.length > 8192 && t.tiles() > 1 &&
+                           t.tiles() <= 1 << 20
+                       ? t.tiles()
+                       : 0;
+          },
+          [](const Shape& s, const Gpu&) -> Preference { return Config{{"vec", s.usual_vec()}}; },
+          {looking_back}};
+}
+
+std::vector<Parameter> streaming_space(Parameter sharing) {
+  return {{"threads", {128, 256, 512, 1024}, 512},
+          vec_parameter,
+          {"each", {8, 16, 32}, 16},
+          {"width", {1, 2, 4, 8, 16, 32}, 8},
+          std::move(sharing)};
+}
+
+Tiling streamed(const Shape& s, const Config& c) { return Tiling::streamed(s, c, c["width"]); }
+
+Config usual_stream(const Shape& s) {
+  const std::int64_t vec = s.usual_vec();
+  const bool stays_packed = s.work == Work::reduce && s.element_bytes < 4;
+  return {{"threads", 512},
+          {"vec", vec},
+          {"each", (stays_packed ? 32 : 16) / s.registers},
+          {"width", s.is_rows() ? 1 : std::clamp<std::int64_t>(usual_span(s) / vec, 1, 32)}};
+}
+
+/// Lines that a block could hold are worth streaming only where that does not read them twice. A
+/// row has the whole block, or a warp if it is short; columns are read in 64 to 512 bytes.
+bool is_worth_streaming(const Tiling& t, std::int64_t parts) {
+  const Shape& s = t.shape;
+  const bool reads_once = s.work == Work::reduce || (s.work == Work::scan && parts == 1);
+  const bool suits_lines = s.is_rows()
+                               ? t.lines == 1 || (t.along == 32 && parts == 1 && s.length <= 8192)
+                               : t.lines >= std::min(usual_span(s, line_bytes / 2), 32 * t.vec);
+  return suits_lines && t.tiles() >= std::max<std::int64_t>(parts, 2) &&
+         (reads_once || 2 * held_elements(s) > block_capacity(s));
+}
+
+/// A block, or a cluster, walks along its lines.
+Rules streaming() {
+  const auto prefer = [](const Shape& s, const Gpu& gpu) -> Preference {
+    const Config usual = usual_stream(s);
+    const std::int64_t blocks =
+        next_power_of_two(ceil_div(gpu.sm_count, streamed(s, usual).groups()));
+    if (blocks > gpu.cluster_blocks) return std::nullopt;
+    return usual.with({{"blocks", blocks}});
+  };
+  return {"stream",
+          streaming_space({"blocks", {1, 2, 4, 8}, 8}),
+          streamed,
+          [](const Tiling& t, const Config& c, const Gpu& gpu) {
+            const bool is_needed =
+                c["blocks"] == 1 ||
+                (t.groups() * c["blocks"] <= 16 * gpu.sm_count && t.lines <= 128);
+            // A split would put more of the GPU to work.
+            const bool is_starved =
+                2 * t.groups() * c["blocks"] < gpu.sm_count && t.tiles() > 8 * c["blocks"];
+            return is_needed && !is_starved && is_worth_streaming(t, c["blocks"]) ? c["blocks"] : 0;
+          },
+          prefer,
+          {together}};
+}
+
+/// Few long lines are split to make `per_sm` blocks for each SM, and a second launch joins them.
+Rules splitting(Work work) {
+  const auto parts = [](const Tiling& t, const Config& c, const Gpu& gpu) {
+    const std::int64_t wanted = std::max<std::int64_t>(c["per_sm"] * gpu.sm_count / t.groups(), 1);
+    const std::int64_t count = ceil_div(t.tiles(), ceil_div(t.tiles(), wanted));
+    // A smaller `per_sm` may give a block to each tile already.
+    const bool is_repeat = c["per_sm"] > 1 && wanted >= 2 * t.tiles();
+    return count > 1 && !is_repeat && is_worth_streaming(t, count) ? count : 0;
+  };
+  return {"split",
+          streaming_space({"per_sm", {1, 2, 4, 8}, 4}),
+          streamed,
+          parts,
+          [](const Shape& s, const Gpu&) -> Preference { return usual_stream(s); },
+          {summarizing, work == Work::reduce ? finishing : resuming}};
+}
+
+Plan make_plan(const LineKernel& kernel, const Tiling& t, std::int64_t parts,
+               std::span<const Stage> stages) {
+  const std::int64_t blocks = t.groups() * parts;
+  const std::int64_t words = stages[0] == together ? 0
+                             : stages[0] == looking_back
+                                 ? 2 * blocks * t.shape.summary_bytes / 4
+                                 : ceil_div(blocks * t.lines * t.shape.summary_bytes, 8);
+  std::vector<Operand> operands;
+  for (int i = 0; i < t.shape.operands; ++i) operands.push_back(Operand::argument(i));
+  operands.insert(operands.end(), {Operand::scratch(0), Operand::literal(parts)});
+
+  // Whole vectors of scratch, so that its size is no reason for another binary.
+  Plan plan{.scratch = {{DType::int64, {8 * ceil_div(words, 8)}, stages[0] == looking_back}}};
+  for (const Stage stage : stages) {
+    const std::int64_t cluster = stage == together ? parts : 1;
+    plan.launches.push_back(
+        {.entry = fmt::format("tiletune::lines::{}", kernel.entry),
+         .config = t.config().with(kernel.constants).with({{"stage", stage}, {"blocks", cluster}}),
+         .grid = stage == finishing ? t.groups() : blocks,
+         .cluster = cluster,
+         .operands = operands});
+  }
+  return plan;
+}
+
+Algorithm make_algorithm(const LineKernel& kernel, const Rules& rules) {
+  const auto valid = [=](const Config& c, const Problem& p) {
+    const Shape shape(kernel, p);
+    const Tiling tiling = rules.tiling(shape, c);
+    return tiling.is_sound() && rules.parts(tiling, c, p.gpu()) > 0;
+  };
+  const auto plan = [=](const Config& c, const Problem& p) {
+    const Shape shape(kernel, p);
+    const Tiling tiling = rules.tiling(shape, c);
+    return make_plan(kernel, tiling, rules.parts(tiling, c, p.gpu()), rules.stages);
+  };
+  return {rules.name, rules.space, valid,
+          [=](const Problem& p) { return rules.prefer(Shape(kernel, p), p.gpu()); }, plan};
+}
+
+}  // namespace
+
+const Kernel& make_kernel(const LineKernel& kernel) {
+  KernelSpec spec{.name = std::string(kernel.name),
+                  .source = fmt::format("#include <tiletune/{}>", kernel.header),
+                  .options = {"--minimal"},
+                  .borrow = true};
+  const auto add = [&](const Rules& rules) {
+    spec.algorithms.push_back(make_algorithm(kernel, rules));
+  };
+  add(in_a_block());
+  if (kernel.work != Work::reduce) add(in_a_cluster());
+  if (kernel.work == Work::scan) add(with_look_back());
+  add(streaming());
+  add(splitting(kernel.work));
+  return *new Kernel(std::move(spec));
+}
+
+}  // namespace tiletune::ops::lines
