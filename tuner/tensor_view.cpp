@@ -9,6 +9,12 @@ namespace {
 // Far beyond any memory, and small enough that sums of byte offsets cannot overflow.
 constexpr std::int64_t max_elements = std::int64_t{1} << 56;
 
+/// Not pointer arithmetic, since a view that only describes a layout has a null address.
+std::byte* moved(void* address, std::int64_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<std::byte*>(reinterpret_cast<std::intptr_t>(address) + bytes);
+}
+
 std::int64_t count_elements(const Dims& sizes) {
   std::int64_t nonzero = 1;
   bool empty = false;
@@ -74,13 +80,13 @@ std::span<std::byte> TensorView::strided_extent() const {
   for (int dim = 0; dim < rank(); ++dim) {
     (strides_[dim] < 0 ? lowest : highest) += (sizes_[dim] - 1) * strides_[dim];
   }
-  return {static_cast<std::byte*>(data_) + lowest * size_of(dtype_),
+  return {moved(data_, lowest * size_of(dtype_)),
           static_cast<std::size_t>((highest - lowest + 1) * size_of(dtype_))};
 }
 
 TensorView TensorView::as_strided(const Dims& sizes, const Dims& strides,
                                   std::int64_t offset) const {
-  return {static_cast<std::byte*>(data_) + offset * size_of(dtype_), dtype_, sizes, strides,
+  return {moved(data_, offset * size_of(dtype_)), dtype_, sizes, strides,
           device_};
 }
 

@@ -38,7 +38,9 @@ __global__ void __launch_bounds__(Config::threads)
 
   using Rows = Tile<Config, Config::rows, Config::cols>;
   constexpr int tiles = Config::span / Config::rows;
+#pragma unroll 1
   for (int n = 0; n < tiles; ++n) {
+#pragma unroll 1
     for (int band = 0; band * Config::cols < src.size(1); ++band) {
       const auto tile = Rows::at(program_id() * tiles + n, band);
       const auto rows = load(late, tile.rows(), -1);

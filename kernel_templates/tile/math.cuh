@@ -16,10 +16,13 @@ struct Minimum {
   __forceinline__ auto operator()(auto a, auto b) const { return a < b || a != a ? a : b; }
 };
 
+/// Integers wrap around.
 struct Plus {
   template <class T>
   __forceinline__ T operator()(T a, T b) const {
-    return static_cast<T>(a + b);
+    using Wrapping =
+        Conditional<is_same<T, int>, unsigned, Conditional<is_same<T, int64>, uint64, T>>;
+    return static_cast<T>(static_cast<Wrapping>(a) + static_cast<Wrapping>(b));
   }
 };
 
