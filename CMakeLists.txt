@@ -76,10 +76,17 @@ target_link_libraries(tiletune_cupti PUBLIC tiletune tiletune_internal ${CUPTI_L
 add_executable(tiletune-worker tuner/worker/main.cpp)
 target_link_libraries(tiletune-worker PRIVATE tiletune_cupti)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-add_executable(tune-offline ${cli_sources})
-target_link_libraries(tune-offline PRIVATE
-  tiletune tiletune_internal CLI11::CLI11 nlohmann_json::nlohmann_json)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+list(FILTER cli_sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(tiletune_cli STATIC ${cli_sources})
+target_link_libraries(tiletune_cli PUBLIC tiletune tiletune_internal nlohmann_json::nlohmann_json)
+add_executable(tune-offline cli/main.cpp)
+target_link_libraries(tune-offline PRIVATE tiletune_cli CLI11::CLI11)
+if(TILETUNE_DEVELOP)
+  # Only making inputs takes time that matters, and optimising the rest would slow every build.
+  target_compile_options(tiletune_cli PUBLIC -O0)
+  set_source_files_properties(cli/workload/inputs.cpp PROPERTIES COMPILE_OPTIONS -O2)
+endif()
 
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(tiletune-config-version.cmake COMPATIBILITY AnyNewerVersion)

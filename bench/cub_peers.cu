@@ -5,11 +5,13 @@
 
 namespace tiletune::peers {
 
-cudaError_t cub_sum(void* scratch, std::size_t& bytes, const float* x, float* y, int count, cudaStream_t stream) {
+cudaError_t cub_sum(void* scratch, std::size_t& bytes, const float* x, float* y, int count,
+                    cudaStream_t stream) {
   return cub::DeviceReduce::Sum(scratch, bytes, x, y, count, stream);
 }
 
-cudaError_t cub_cumsum(void* scratch, std::size_t& bytes, const float* x, float* y, int count, cudaStream_t stream) {
+cudaError_t cub_cumsum(void* scratch, std::size_t& bytes, const float* x, float* y, int count,
+                       cudaStream_t stream) {
   return cub::DeviceScan::InclusiveSum(scratch, bytes, x, y, count, stream);
 }
 

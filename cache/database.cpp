@@ -1,7 +1,10 @@
 #include "cache/database.h"
 
+#include <fmt/core.h>
+
 #include <set>
 
+#include "cache/hash.h"
 #include "cache/schema.h"
 
 namespace tiletune::cache {
@@ -31,22 +34,29 @@ Statement& bind_key(Statement& statement, const Key& key) {
                         key.options, key.compiler, key.architecture, key.gpu);
 }
 
+constexpr std::string_view key_columns =
+    "kernel, size_class, problem, version, source, options, compiler, architecture, gpu";
+
+Key read_key(Statement& row) {
+  return {row.text(), row.text(), row.text(), row.integer(), row.text(),
+          row.text(), row.text(), row.text(), row.text()};
+}
+
 std::string select_entries(std::string_view rest) {
-  return std::string(
-             "SELECT kernel, size_class, problem, version, source, options, compiler, "
-             "architecture, gpu, "
-             "candidate, space, finished, timer, microseconds, default_microseconds "
-             "FROM problems JOIN winners ON problem_id = id ")
-      .append(rest);
+  return fmt::format(
+      "SELECT {}, candidate, space, finished, timer, microseconds, default_microseconds, "
+      "copy_microseconds, search, functions, source_hash, plans, tuned_at "
+      "FROM problems JOIN winners ON problem_id = id {}",
+      key_columns, rest);
 }
 
 std::vector<Entry> read_entries(Statement& row) {
   std::vector<Entry> entries;
   while (row.step()) {
     entries.push_back(
-        {{row.text(), row.text(), row.text(), row.integer(), row.text(), row.text(), row.text(),
-          row.text(), row.text()},
-         {row.text(), row.text(), row.integer() != 0, row.text(), row.real(), row.real()}});
+        {read_key(row),
+         {row.text(), row.text(), row.integer() != 0, row.text(), row.real(), row.real(),
+          row.real(), row.text(), row.text(), Recipe{row.text(), row.text()}, row.text()}});
   }
   return entries;
 }
@@ -69,13 +79,23 @@ std::vector<Entry> Database::neighbours(const Key& key) const {
       connection_
           .prepare(select_entries(
               "WHERE kernel = ? AND size_class = ? AND version = ? AND source = ? AND "
-              "options = ? AND architecture = ? ORDER BY gpu != ?, compiler != ?, id LIMIT 32"))
+              "options = ? AND architecture = ? ORDER BY gpu != ?, compiler != ?, problem, gpu, "
+              "compiler LIMIT 32"))
           .bind(key.kernel, key.size_class, key.version, key.source, key.options, key.architecture,
                 key.gpu, key.compiler));
 }
 
+std::vector<Entry> Database::relatives(const Key& key) const {
+  return read_entries(
+      connection_
+          .prepare(select_entries(
+              "WHERE kernel = ? AND source = ? AND architecture = ? ORDER BY id DESC LIMIT 256"))
+          .bind(key.kernel, key.source, key.architecture));
+}
+
 std::vector<Entry> Database::all_winners() const {
-  Statement statement = connection_.prepare(select_entries("ORDER BY kernel, problem, id"));
+  Statement statement =
+      connection_.prepare(select_entries("ORDER BY kernel, problem, gpu, source"));
   return read_entries(statement);
 }
 
@@ -83,23 +103,70 @@ std::vector<Trial> Database::trials(const Key& key) const {
   std::vector<Trial> trials;
   if (const auto problem = find_problem(key)) {
     Statement row = connection_.prepare(
-        "SELECT candidate, status, detail, timer, microseconds, spread FROM trials "
-        "WHERE problem_id = ?");
+        "SELECT candidate, status, detail, timer, microseconds, spread, registers, spilled_bytes, "
+        "occupancy, functions FROM trials WHERE problem_id = ? ORDER BY candidate");
     for (row.bind(*problem); row.step();) {
-      trials.push_back({row.text(), row.text(), row.text(), row.text(), row.real(), row.real()});
+      trials.push_back({row.text(), row.text(), row.text(), row.text(), row.real(), row.real(),
+                        Resources{row.integer(), row.integer(), row.real()}, row.text()});
     }
   }
   return trials;
 }
 
+std::optional<Miss> Database::miss(const Key& key) const {
+  Statement row = connection_.prepare(
+      "SELECT count, space, saw_data, source_hash, plans FROM misses WHERE problem_id = ?");
+  if (!row.bind(find_problem(key).value_or(0)).step()) return std::nullopt;
+  return Miss{row.integer(), row.text(), row.integer() != 0, {row.text(), row.text()}};
+}
+
+std::vector<Key> Database::keys() const {
+  std::vector<Key> keys;
+  Statement row =
+      connection_.prepare(fmt::format("SELECT {0} FROM problems ORDER BY {0}", key_columns));
+  while (row.step()) keys.push_back(read_key(row));
+  return keys;
+}
+
+Dossier Database::dossier(const Key& key) const {
+  Dossier dossier{.key = key, .trials = trials(key), .miss = miss(key)};
+  const std::int64_t problem = find_problem(key).value_or(0);
+  Statement name = connection_.prepare("SELECT name FROM problems WHERE id = ?");
+  if (name.bind(problem).step()) dossier.name = name.text();
+  for (Entry& entry :
+       read_entries(connection_.prepare(select_entries("WHERE id = ?")).bind(problem)))
+    dossier.winner = std::move(entry.winner);
+  return dossier;
+}
+
+std::vector<Run> Database::runs() const {
+  std::vector<Run> runs;
+  for (Statement row =
+           connection_.prepare("SELECT workload, shard, shards, retune, finished FROM runs");
+       row.step();)
+    runs.push_back({row.text(), row.integer(), row.integer(), row.integer(), row.integer() != 0});
+  return runs;
+}
+
 std::optional<Function> Database::function(const std::string& id) const {
   Statement row = connection_.prepare(
-      "SELECT symbol, signature, image, checksum FROM functions JOIN binaries USING (checksum) "
-      "WHERE id = ?");
+      "SELECT symbol, signature, image, registers, spilled_bytes, checksum "
+      "FROM functions JOIN binaries USING (checksum) WHERE id = ?");
   if (!row.bind(id).step()) return std::nullopt;
-  Function function{id, row.text(), row.text(), std::make_shared<Binary>(row.text())};
+  Function function{id,
+                    row.text(),
+                    row.text(),
+                    std::make_shared<Binary>(row.text()),
+                    {row.integer(), row.integer()}};
   if (function.binary->checksum != row.text()) function.binary = nullptr;
   return function;
+}
+
+std::string Database::source(const Recipe& recipe) const {
+  Statement row = connection_.prepare("SELECT code FROM sources WHERE hash = ?");
+  std::string code = row.bind(recipe.source).step() ? row.text() : "";
+  if (hash(code) != recipe.source) throw Failure("a kernel's source is missing or damaged");
+  return code;
 }
 
 void Database::save(const Key& key, std::span<const Trial> trials,
@@ -107,61 +174,116 @@ void Database::save(const Key& key, std::span<const Trial> trials,
   connection_.transaction([&] {
     const std::int64_t problem = add_problem(key);
     for (const Trial& trial : trials) {
-      connection_.prepare("REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?)")
+      connection_.prepare("REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
           .bind(problem, trial.candidate, trial.status, trial.detail, trial.timer,
-                trial.microseconds, trial.spread)
+                trial.microseconds, trial.spread, trial.resources.registers,
+                trial.resources.spilled_bytes, trial.resources.occupancy, trial.functions)
           .step();
     }
     if (!winner) return;
-    connection_.prepare("REPLACE INTO winners VALUES (?, ?, ?, ?, ?, ?, ?, CURRENT_TIMESTAMP)")
+    connection_
+        .prepare(
+            "REPLACE INTO winners VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+            "coalesce(nullif(?, ''), strftime('%Y-%m-%d %H:%M:%f')))")
         .bind(problem, winner->candidate, winner->space, std::int64_t{winner->finished},
-              winner->timer, winner->microseconds, winner->default_microseconds)
+              winner->timer, winner->microseconds, winner->default_microseconds,
+              winner->copy_microseconds, winner->search, winner->functions, winner->recipe.source,
+              Blob{winner->recipe.plans}, winner->tuned_at)
         .step();
-    connection_.prepare("DELETE FROM misses WHERE problem_id = ?").bind(problem).step();
+    clear("misses", problem);
+  });
+}
+
+void Database::save(const Key& key, const Miss& miss) {
+  connection_.transaction([&] {
+    connection_.prepare("REPLACE INTO misses VALUES (?, ?, ?, ?, ?, ?)")
+        .bind(add_problem(key), miss.count, miss.space, std::int64_t{miss.saw_data},
+              miss.recipe.source, Blob{miss.recipe.plans})
+        .step();
   });
 }
 
 void Database::save(std::span<const Function> functions) {
   connection_.transaction([&] {
     std::set<const Binary*> saved;
-    for (const auto& [id, symbol, signature, binary] : functions) {
+    for (const auto& [id, symbol, signature, binary, resources] : functions) {
       if (saved.insert(binary.get()).second) {
         connection_.prepare("REPLACE INTO binaries VALUES (?, ?)")
             .bind(binary->checksum, Blob{binary->image})
             .step();
       }
-      connection_.prepare("REPLACE INTO functions VALUES (?, ?, ?, ?)")
-          .bind(id, symbol, signature, binary->checksum)
+      connection_.prepare("REPLACE INTO functions VALUES (?, ?, ?, ?, ?, ?)")
+          .bind(id, symbol, signature, binary->checksum, resources.registers,
+                resources.spilled_bytes)
           .step();
     }
   });
 }
 
-void Database::note_miss(const Key& key) {
+void Database::save(const Run& run) {
+  connection_.prepare("REPLACE INTO runs VALUES (?, ?, ?, ?, ?)")
+      .bind(run.workload, run.shard, run.shards, run.retune, std::int64_t{run.finished})
+      .step();
+}
+
+void Database::save_source(const std::string& code) {
+  connection_
+      .prepare(
+          "INSERT INTO sources VALUES (?1, ?2) ON CONFLICT (hash) DO UPDATE SET code = ?2 WHERE "
+          "code != ?2")
+      .bind(hash(code), Blob{code})
+      .step();
+}
+
+void Database::set_name(const Key& key, const std::string& name) {
+  connection_.prepare("UPDATE problems SET name = ?1 WHERE id = ?2 AND name != ?1")
+      .bind(name, find_problem(key).value_or(0))
+      .step();
+}
+
+void Database::start_afresh(const Key& key, std::int64_t retune) {
   connection_.transaction([&] {
-    connection_
-        .prepare(
-            "INSERT INTO misses VALUES (?, 1) ON CONFLICT (problem_id) DO UPDATE SET count = count "
-            "+ 1")
-        .bind(add_problem(key))
+    const std::int64_t problem = add_problem(key);
+    if (!connection_
+             .prepare("UPDATE problems SET retune = ?1 WHERE id = ?2 AND retune != ?1 RETURNING id")
+             .bind(retune, problem)
+             .step()) {
+      return;
+    }
+    clear("trials", problem);
+    connection_.prepare("UPDATE winners SET finished = 0 WHERE problem_id = ?")
+        .bind(problem)
         .step();
+  });
+}
+
+void Database::remove(const Key& key) {
+  connection_.transaction([&] {
+    const std::int64_t problem = find_problem(key).value_or(0);
+    for (const char* table : {"trials", "winners", "misses"}) clear(table, problem);
+    connection_.prepare("DELETE FROM problems WHERE id = ?").bind(problem).step();
   });
 }
 
 std::optional<std::int64_t> Database::find_problem(const Key& key) const {
   Statement row = connection_.prepare(
-      "SELECT id FROM problems WHERE (kernel, size_class, problem, version, source, options, "
-      "compiler, architecture, gpu) = (?, ?, ?, ?, ?, ?, ?, ?, ?)");
+      fmt::format("SELECT id FROM problems WHERE ({}) = (?, ?, ?, ?, ?, ?, ?, ?, ?)", key_columns));
   if (!bind_key(row, key).step()) return std::nullopt;
   return row.integer();
 }
 
 std::int64_t Database::add_problem(const Key& key) {
   if (const auto id = find_problem(key)) return *id;
-  Statement row = connection_.prepare(
-      "INSERT INTO problems VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id");
+  Statement row = connection_.prepare(fmt::format(
+      "INSERT INTO problems ({}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id", key_columns));
   bind_key(row, key).step();
   return row.integer();
+}
+
+void Database::clear(std::string_view table, std::int64_t problem) {
+  connection_.prepare(fmt::format("DELETE FROM {} WHERE problem_id = ?", table))
+      .bind(problem)
+      .step();
 }
 
 }  // namespace tiletune::cache

@@ -22,19 +22,40 @@ class Database {
   /// A few winners of the key's size class, from its source and architecture. Those of its GPU and
   /// compiler come first.
   std::vector<Entry> neighbours(const Key& key) const;
+  /// The latest winners of the key's kernel, source and architecture, at any size.
+  std::vector<Entry> relatives(const Key& key) const;
   std::vector<Entry> all_winners() const;
   std::vector<Trial> trials(const Key& key) const;
+  std::optional<Miss> miss(const Key& key) const;
+
+  /// Every problem, in order.
+  std::vector<Key> keys() const;
+  Dossier dossier(const Key& key) const;
+  std::vector<Run> runs() const;
 
   /// A binary that does not match its checksum is returned as null.
   std::optional<Function> function(const std::string& id) const;
+  /// Throws if it is missing or damaged.
+  std::string source(const Recipe& recipe) const;
 
   void save(const Key& key, std::span<const Trial> trials, const std::optional<Winner>& winner);
+  void save(const Key& key, const Miss& miss);
   void save(std::span<const Function> functions);
-  void note_miss(const Key& key);
+  void save(const Run& run);
+  /// Under its hash.
+  void save_source(const std::string& code);
+  void set_name(const Key& key, const std::string& name);
+
+  /// Forgets the trials and marks the winner unfinished, unless this `Run::retune` has done so.
+  void start_afresh(const Key& key, std::int64_t retune);
+  void remove(const Key& key);
+
+  const Connection& connection() const { return connection_; }
 
  private:
   std::optional<std::int64_t> find_problem(const Key& key) const;
   std::int64_t add_problem(const Key& key);
+  void clear(std::string_view table, std::int64_t problem);
 
   Connection connection_;
 };

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace tiletune::cache {
 
@@ -23,7 +24,24 @@ struct Key {
   std::string architecture;
   std::string gpu;
 
-  bool operator==(const Key&) const = default;
+  auto operator<=>(const Key&) const = default;
+};
+
+/// Of a plan's kernels, the worst in each respect. All are 0 on the emulator.
+struct Resources {
+  /// For one thread.
+  std::int64_t registers = 0;
+  std::int64_t spilled_bytes = 0;
+  /// The share of an SM's threads that can be resident.
+  double occupancy = 0;
+};
+
+/// What is needed to compile and run plans without the program that made them.
+struct Recipe {
+  /// The hash of a row of `sources`.
+  std::string source{};
+  /// As tuner/recipe.h describes them.
+  std::string plans{};
 };
 
 struct Trial {
@@ -36,6 +54,9 @@ struct Trial {
   double microseconds = 0;
   /// The interquartile range of a finalist's times.
   double spread = 0;
+  Resources resources{};
+  /// The ids of its functions, each after a space.
+  std::string functions{};
 };
 
 struct Winner {
@@ -48,11 +69,50 @@ struct Winner {
   double microseconds = 0;
   /// The default plan's time, or 0 if it was rejected.
   double default_microseconds = 0;
+  /// That of a plain copy that moves as many bytes as the arguments have, or 0.
+  double copy_microseconds = 0;
+  /// The strategy's name, or "exhaustive" if it left nothing out.
+  std::string search{};
+  std::string functions{};
+  Recipe recipe{};
+  /// In UTC. If empty, it is set when the winner is stored.
+  std::string tuned_at{};
+};
+
+/// A problem for which `cached` mode found no exact winner.
+struct Miss {
+  std::int64_t count = 0;
+  /// As in `Winner`.
+  std::string space{};
+  /// False if the inputs could not be read, as during a capture.
+  bool saw_data = false;
+  Recipe recipe{};
 };
 
 struct Entry {
   Key key;
   Winner winner;
+};
+
+/// All that a cache knows of one problem.
+struct Dossier {
+  Key key;
+  /// Of the workload's case, if tune-offline tuned it.
+  std::string name{};
+  std::vector<Trial> trials{};
+  std::optional<Winner> winner{};
+  std::optional<Miss> miss{};
+};
+
+/// One process's share of a `tune-offline run`.
+struct Run {
+  /// A hash of the list of cases.
+  std::string workload;
+  std::int64_t shard = 0;
+  std::int64_t shards = 1;
+  /// Not 0 if it replaces earlier winners. The problems that it has started afresh bear the same.
+  std::int64_t retune = 0;
+  bool finished = false;
 };
 
 /// A compiled program, which may hold several functions.
@@ -71,6 +131,8 @@ struct Function {
   /// Its parameter types.
   std::string signature;
   std::shared_ptr<const Binary> binary;
+  /// With no occupancy, which depends on the launch.
+  Resources resources{};
 };
 
 }  // namespace tiletune::cache

@@ -20,6 +20,8 @@ CREATE TABLE problems (
   compiler TEXT NOT NULL,
   architecture TEXT NOT NULL,
   gpu TEXT NOT NULL,
+  name TEXT NOT NULL DEFAULT '',
+  retune INTEGER NOT NULL DEFAULT 0,
   UNIQUE (kernel, size_class, problem, version, source, options, compiler, architecture, gpu)
 );
 CREATE TABLE trials (
@@ -30,6 +32,10 @@ CREATE TABLE trials (
   timer TEXT NOT NULL,
   microseconds REAL NOT NULL,
   spread REAL NOT NULL,
+  registers INTEGER NOT NULL,
+  spilled_bytes INTEGER NOT NULL,
+  occupancy REAL NOT NULL,
+  functions TEXT NOT NULL,
   PRIMARY KEY (problem_id, candidate)
 ) WITHOUT ROWID;
 CREATE TABLE winners (
@@ -40,12 +46,33 @@ CREATE TABLE winners (
   timer TEXT NOT NULL,
   microseconds REAL NOT NULL,
   default_microseconds REAL NOT NULL,
-  tuned_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP
+  copy_microseconds REAL NOT NULL,
+  search TEXT NOT NULL,
+  functions TEXT NOT NULL,
+  source_hash TEXT NOT NULL,
+  plans BLOB NOT NULL,
+  tuned_at TEXT NOT NULL
 );
 CREATE TABLE misses (
   problem_id INTEGER PRIMARY KEY REFERENCES problems,
-  count INTEGER NOT NULL
+  count INTEGER NOT NULL,
+  space TEXT NOT NULL,
+  saw_data INTEGER NOT NULL,
+  source_hash TEXT NOT NULL,
+  plans BLOB NOT NULL
 );
+CREATE TABLE sources (
+  hash TEXT PRIMARY KEY,
+  code BLOB NOT NULL
+);
+CREATE TABLE runs (
+  workload TEXT NOT NULL,
+  shard INTEGER NOT NULL,
+  shards INTEGER NOT NULL,
+  retune INTEGER NOT NULL,
+  finished INTEGER NOT NULL,
+  PRIMARY KEY (workload, shards, shard)
+) WITHOUT ROWID;
 CREATE TABLE binaries (
   checksum TEXT PRIMARY KEY,
   image BLOB NOT NULL
@@ -54,7 +81,9 @@ CREATE TABLE functions (
   id TEXT PRIMARY KEY,
   symbol TEXT NOT NULL,
   signature TEXT NOT NULL,
-  checksum TEXT NOT NULL REFERENCES binaries
+  checksum TEXT NOT NULL REFERENCES binaries,
+  registers INTEGER NOT NULL,
+  spilled_bytes INTEGER NOT NULL
 ) WITHOUT ROWID;
 )sql";
 

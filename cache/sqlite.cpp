@@ -48,7 +48,8 @@ void Statement::bind_next(std::string_view value) {
 }
 
 void Statement::bind_next(Blob value) {
-  check(connection_, sqlite3_bind_blob64(statement_.get(), ++bound_, value.bytes.data(),
+  check(connection_, sqlite3_bind_blob64(statement_.get(), ++bound_,
+                                         value.bytes.empty() ? "" : value.bytes.data(),
                                          value.bytes.size(), SQLITE_TRANSIENT));
 }
 
@@ -76,6 +77,7 @@ void Connection::execute(const std::string& script) const {
 }
 
 void Connection::transaction(const std::function<void()>& body) const {
+  if (sqlite3_get_autocommit(connection_.get()) == 0) return body();
   // A deferred transaction that has read cannot wait for the write lock: it fails at once.
   execute("BEGIN IMMEDIATE");
   try {

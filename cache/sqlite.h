@@ -67,7 +67,7 @@ class Connection {
   Statement prepare(std::string_view sql) const { return {connection_.get(), sql}; }
   void execute(const std::string& script) const;
 
-  /// Commits what `body` writes, or none of it.
+  /// Commits what `body` writes, or none of it. Inside another transaction, it is part of that.
   void transaction(const std::function<void()>& body) const;
 
  private:

@@ -71,6 +71,8 @@ std::vector<Entry> Store::winners_of_problem(const Key& key) {
 
 std::vector<Entry> Store::neighbours(const Key& key) { return gather(&Database::neighbours, key); }
 
+std::vector<Entry> Store::relatives(const Key& key) { return gather(&Database::relatives, key); }
+
 std::vector<Trial> Store::trials(const Key& key) { return gather(&Database::trials, key); }
 
 std::optional<Function> Store::function(const std::string& id) {
@@ -96,10 +98,9 @@ void Store::save(std::span<const Function> functions) {
   write([&](Database& database) { database.save(functions); });
 }
 
-void Store::note_miss(const Key& key) {
+void Store::write_misses(const std::function<void(Database&)>& action) {
   const std::scoped_lock lock(mutex());
-  attempt(misses_.path.empty() ? own() : misses_, true,
-          [&](Database& database) { database.note_miss(key); });
+  attempt(misses_.path.empty() ? own() : misses_, true, action);
 }
 
 bool Store::is_persistent() {

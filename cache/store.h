@@ -31,12 +31,16 @@ class Store {
 
   std::vector<Entry> winners_of_problem(const Key& key);
   std::vector<Entry> neighbours(const Key& key);
+  std::vector<Entry> relatives(const Key& key);
   std::vector<Trial> trials(const Key& key);
   std::optional<Function> function(const std::string& id);
 
   void save(const Key& key, std::span<const Trial> trials, const std::optional<Winner>& winner);
   void save(std::span<const Function> functions);
-  void note_miss(const Key& key);
+  /// To the user's cache, or else to memory.
+  void write(const std::function<void(Database&)>& action);
+  /// To where misses are noted, if that can be done.
+  void write_misses(const std::function<void(Database&)>& action);
 
   /// Whether the user's cache is open and, as far as is known, takes writes.
   bool is_persistent();
@@ -59,7 +63,6 @@ class Store {
 
   /// Returns whether `action` ran and succeeded.
   bool attempt(File& file, bool writing, const std::function<void(Database&)>& action);
-  void write(const std::function<void(Database&)>& action);
   void warn_once(File& file, const std::string& message);
 
   template <class Record>

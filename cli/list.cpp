@@ -1,36 +1,33 @@
-#include "cache/database.h"
+#include <fmt/core.h>
+
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "tiletune/error.h"
 #include "tiletune/runtime.h"
 
 namespace tiletune::cli {
-namespace {
 
-std::vector<cache::Entry> read_winners(const std::filesystem::path& path) {
-  try {
-    if (!std::filesystem::exists(path)) return {};
-    return cache::Database(path, false).all_winners();
-  } catch (const cache::Failure& failure) {
-    throw Error(fmt::format("cannot read the cache {}: {}", path.string(), failure.what()));
-  }
-}
+ExitCode list(const Filter& filter, bool misses, bool json) {
+  const std::filesystem::path path =
+      misses && !settings().misses.empty() ? settings().misses : settings().cache;
+  std::vector<cache::Dossier> found;
+  if (std::filesystem::exists(path)) found = find_problems(open_existing(path), filter);
+  std::erase_if(found, [&](const cache::Dossier& one) { return misses ? !one.miss : !one.winner; });
 
-}  // namespace
-
-ExitCode list(bool json) {
-  const std::filesystem::path path = settings().cache;
-  const std::vector<cache::Entry> entries = read_winners(path);
   if (json) {
     Json rows = Json::array();
-    for (const cache::Entry& entry : entries) rows.push_back(to_json(entry));
+    for (const cache::Dossier& dossier : found) rows.push_back(to_json(dossier));
     print_json(rows);
     return success;
   }
-  for (const auto& [key, winner] : entries) {
-    fmt::print("{}({}) on {}\n{}\n", key.kernel, key.problem, key.gpu, summary(winner));
+  for (const auto& [key, name, trials, winner, miss] : found) {
+    fmt::print("{}  {}{}{} on {}\n", id_of(key), name, name.empty() ? "" : ": ", title_of(key),
+               key.gpu);
+    if (miss) fmt::print("          missed {}\n", count_of(miss->count, "time"));
+    if (winner) fmt::print("        {}\n", summary(*winner));
   }
-  fmt::print("{} winner{} in {}\n", entries.size(), entries.size() == 1 ? "" : "s", path.string());
+  fmt::print("{} in {}\n",
+             misses ? count_of(found.size(), "miss", "misses") : count_of(found.size(), "winner"),
+             path.string());
   return success;
 }
 

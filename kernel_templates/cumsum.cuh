@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(Config::threads)
     const auto own = scan<Config::axis>(read(tile), Plus{}, 0);
     lines.join_earlier(
         T{}, Plus{}, [&] { return own.totals; },
-        [&](const auto& before) { store(y, tile, before + own.values); });
+        [&](const auto& before) { store(y, tile, map(Plus{}, before, own.values)); });
   } else {
     const auto walk = [&](auto before) {
       auto next = fetch(x, lines.tile(lines.first()));
@@ -26,8 +26,8 @@ __global__ void __launch_bounds__(Config::threads)
         const auto values = converted<Result, T>(next);
         if (n + 1 < lines.end()) next = fetch(x, lines.tile(n + 1));
         const auto own = scan<Config::axis>(values, Plus{}, 0);
-        store(y, lines.tile(n), before + own.values);
-        before += own.totals;
+        store(y, lines.tile(n), map(Plus{}, before, own.values));
+        before = map(Plus{}, before, own.totals);
       }
     };
     lines.join_earlier(T{}, Plus{}, [&] { return lines.accumulate(T{}, Plus{}, read); }, walk);

@@ -54,9 +54,10 @@ void check_algorithm(const Algorithm& algorithm) {
 }
 
 KernelSpec completed(KernelSpec spec) {
-  if (spec.entry.empty() == spec.algorithms.empty()) fail("it needs either an entry or algorithms");
-  if (spec.entry.empty() && (!spec.space.empty() || spec.valid || spec.prefer || spec.constants ||
-                             spec.grid || spec.block || spec.shared_bytes)) {
+  if (spec.entry.empty() && spec.algorithms.empty()) fail("it needs either an entry or algorithms");
+  if (!spec.algorithms.empty() &&
+      (!spec.space.empty() || spec.valid || spec.prefer || spec.constants || spec.grid ||
+       spec.block || spec.shared_bytes)) {
     fail("with algorithms, the space and the rules belong to each algorithm");
   }
   if (spec.name.empty()) spec.name = spec.entry;
@@ -73,7 +74,20 @@ KernelSpec completed(KernelSpec spec) {
   return spec;
 }
 
-/// A list and not a set, since a lock could be held at a fork.
+std::string digest_of_space(const KernelSpec& spec) {
+  std::string space;
+  for (const Algorithm& algorithm : spec.algorithms) {
+    space += algorithm.name + ":";
+    for (const Parameter& parameter : algorithm.space) {
+      space += fmt::format("{}={};", parameter.name, fmt::join(parameter.values, ","));
+    }
+  }
+  return cache::hash(space);
+}
+
+}  // namespace
+
+// A list and not a set, since a lock could be held at a fork.
 const char* interned(const std::string& text) {
   struct Node {
     std::string text;
@@ -89,8 +103,6 @@ const char* interned(const std::string& text) {
   return node->text.c_str();
 }
 
-}  // namespace
-
 void check_identifier(const std::string& name) {
   const auto is_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
   if (name.empty() || !std::ranges::all_of(name, is_word) || (name[0] >= '0' && name[0] <= '9')) {
@@ -102,15 +114,14 @@ Definition::Definition(KernelSpec given)
     : id(next_id++),
       spec(completed(std::move(given))),
       lasting_name(interned(spec.name)),
-      source(spec) {
-  std::string space;
-  for (const Algorithm& algorithm : spec.algorithms) {
-    space += algorithm.name + ":";
-    for (const Parameter& parameter : algorithm.space) {
-      space += fmt::format("{}={};", parameter.name, fmt::join(parameter.values, ","));
-    }
-  }
-  space_digest = cache::hash(space);
-}
+      source(spec),
+      space_digest(digest_of_space(spec)) {}
+
+Definition::Definition(KernelSpec complete, Source code)
+    : id(next_id++),
+      spec(std::move(complete)),
+      lasting_name(interned(spec.name)),
+      source(std::move(code)),
+      space_digest(digest_of_space(spec)) {}
 
 }  // namespace tiletune::detail

@@ -13,10 +13,15 @@ namespace tiletune::detail {
 /// Throws unless `name` can be pasted into source code as one.
 void check_identifier(const std::string& name);
 
+/// A copy that lasts as long as the process.
+const char* interned(const std::string& text);
+
 /// A KernelSpec that has been checked, and whose short form has become an Algorithm.
 class Definition {
  public:
   explicit Definition(KernelSpec given);
+  /// From a spec that has its algorithms, and code whose headers have been collected.
+  Definition(KernelSpec complete, Source code);
 
   /// Never reused within a process.
   std::uint64_t id;

@@ -32,6 +32,8 @@ class Module {
  public:
   virtual ~Module() = default;
   virtual void* function(const std::string& symbol, const Geometry& geometry) = 0;
+  /// The share of an SM's threads that can be resident, or 0 if that is not known.
+  virtual double occupancy(void* /*function*/, const Geometry&) { return 0; }
   /// Empty if there is no such variable.
   virtual std::span<std::byte> variable(const char* symbol) = 0;
 

@@ -16,6 +16,7 @@ namespace {
 constexpr std::array modes{"tune", "cached", "strict", "default"};
 constexpr std::array backends{"cuda", "emulator"};
 constexpr std::array log_levels{"off", "warnings", "info", "trials"};
+constexpr std::array searches{"guided", "exhaustive", "random"};
 constexpr std::array flags{"0", "1"};
 
 template <class Choice>
@@ -57,6 +58,7 @@ Settings settings_from_environment() {
   read("TILETUNE_MODE", modes, settings.mode);
   read("TILETUNE_DEVICE", backends, settings.device);
   read("TILETUNE_LOG", log_levels, settings.log);
+  read("TILETUNE_SEARCH", searches, settings.search);
   read("TILETUNE_SYNC", flags, settings.sync);
   return settings;
 }
@@ -71,6 +73,9 @@ LogLevel parse_log_level(std::string_view text) {
   return parse<LogLevel>("the log level", text, log_levels);
 }
 
+Search parse_search(std::string_view text) { return parse<Search>("the search", text, searches); }
+
+std::string_view name_of(Search search) { return searches.at(static_cast<std::size_t>(search)); }
 std::string_view name_of(Mode mode) { return modes.at(static_cast<std::size_t>(mode)); }
 std::string_view name_of(Backend backend) { return backends.at(static_cast<std::size_t>(backend)); }
 std::string_view name_of(LogLevel level) { return log_levels.at(static_cast<std::size_t>(level)); }

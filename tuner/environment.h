@@ -17,7 +17,9 @@ Settings settings_from_environment();
 Mode parse_mode(std::string_view text);
 Backend parse_backend(std::string_view text);
 LogLevel parse_log_level(std::string_view text);
+Search parse_search(std::string_view text);
 
+std::string_view name_of(Search search);
 std::string_view name_of(Mode mode);
 std::string_view name_of(Backend backend);
 std::string_view name_of(LogLevel level);

@@ -138,6 +138,13 @@ std::vector<std::size_t> Executable::place_scratch(const Plan& plan) {
   return offsets;
 }
 
+double Executable::occupancy() const {
+  double least = steps_.empty() ? 0 : 1;
+  for (const Step& step : steps_)
+    least = std::min(least, step.module->occupancy(step.function, step.geometry));
+  return least;
+}
+
 void Executable::launch(Stream stream, std::span<const Argument> arguments,
                         ErrorChannel errors) const {
   Allocator& allocator = stream.allocator != nullptr ? *stream.allocator : device_;

@@ -29,6 +29,8 @@ class Executable {
   std::size_t scratch_bytes() const { return scratch_bytes_; }
   /// How many kernels and memsets a call queues.
   int operations() const { return static_cast<int>(steps_.size()) + (zeroed_bytes_ > 0 ? 1 : 0); }
+  /// The least of its kernels'.
+  double occupancy() const;
 
  private:
   /// A parameter that changes from call to call.

@@ -78,7 +78,6 @@ std::string describe(std::span<const Argument> arguments, IgnoredSizes ignored, 
 
 cache::Key make_key(const Call& call, bool with_every_size) {
   const KernelSpec& spec = call.definition.spec;
-  const Gpu& gpu = call.device.gpu();
   const IgnoredSizes ignored = with_every_size ? IgnoredSizes{} : spec.ignored_sizes;
   return {.kernel = spec.name,
           .size_class = describe(call.arguments, ignored, Detail::size_class),
@@ -91,7 +90,11 @@ cache::Key make_key(const Call& call, bool with_every_size) {
           .options = fmt::format("{}", fmt::join(spec.options, " ")),
           .compiler = call.device.compiler().name(),
           .architecture = call.device.compiler().architecture(),
-          .gpu = fmt::format("{}, {} SMs", gpu.name, gpu.sm_count)};
+          .gpu = describe_gpu(call.device.gpu())};
+}
+
+std::string describe_gpu(const Gpu& gpu) {
+  return fmt::format("{}, {} SMs", gpu.name, gpu.sm_count);
 }
 
 std::string describe_problem(std::span<const Argument> arguments) {

@@ -30,4 +30,21 @@ Layout::Layout(const TensorView& tensor) : alignment(address_alignment(tensor.da
   }
 }
 
+TensorView without_repeats(const TensorView& tensor) {
+  Dims sizes = tensor.sizes();
+  for (int dim = 0; dim < tensor.rank(); ++dim) {
+    if (tensor.stride(dim) == 0) sizes[dim] = std::min<std::int64_t>(sizes[dim], 1);
+  }
+  return tensor.as_strided(sizes, tensor.strides());
+}
+
+std::size_t traffic_of(std::span<const Argument> arguments) {
+  std::size_t bytes = 0;
+  for (const Argument& argument : arguments) {
+    const int passes = (argument.is_read() ? 1 : 0) + (argument.is_written() ? 1 : 0);
+    bytes += passes * without_repeats(argument.tensor).numel() * size_of(argument.tensor.dtype());
+  }
+  return bytes;
+}
+
 }  // namespace tiletune::detail

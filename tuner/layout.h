@@ -27,6 +27,12 @@ inline int address_alignment(const void* address) {
   return static_cast<int>(bits & -bits);
 }
 
+/// Without the dimensions along which it is broadcast.
+TensorView without_repeats(const TensorView& tensor);
+
+/// The bytes that a call moves if it reads each input and writes each output once.
+std::size_t traffic_of(std::span<const Argument> arguments);
+
 /// The first tensor that starts where tensor `index` does, if either is written; otherwise `index`.
 inline int first_alias(std::span<const Argument> arguments, int index) {
   const Argument& own = arguments[index];

@@ -2,13 +2,14 @@
 
 #include <thread>
 
+#include "tuner/environment.h"
 #include "tuner/errors.h"
 #include "tuner/finally.h"
 #include "tuner/key.h"
 #include "tuner/log.h"
 #include "tuner/process.h"
+#include "tuner/recipe.h"
 #include "tuner/space.h"
-#include "tuner/tuning.h"
 
 namespace tiletune::detail {
 namespace {
@@ -34,10 +35,11 @@ void check_tensors(const Call& call) {
 
 class Selector {
  public:
-  Selector(const Call& call, Effort effort)
+  Selector(const Call& call, Effort effort, const Offline* offline)
       : call_(call),
         effort_(effort),
-        mode_(effort == Effort::exact     ? Mode::tune
+        offline_(offline),
+        mode_(offline != nullptr          ? Mode::tune
               : call.stream.deterministic ? Mode::default_plan
                                           : session_->settings.mode),
         space_(call, mode_ == Mode::default_plan),
@@ -57,14 +59,15 @@ class Selector {
     // A size that was to make no difference has made the winner invalid, so it gets its own.
     if (!call_.definition.spec.ignored_sizes.empty() &&
         std::ranges::any_of(related_, [&](const cache::Entry& entry) {
-          return entry.key == key_ && entry.winner.space == call_.definition.space_digest;
+          return entry.key == key_ && entry.winner.space == call_.definition.space_digest &&
+                 !space_.find(entry.winner.candidate);
         })) {
       key_ = make_key(call_, true);
       if (auto selection = use_stored()) return *std::move(selection);
     }
 
     explain_miss();
-    if (mode_ == Mode::cached) session_->store.note_miss(key_);
+    if (mode_ == Mode::cached) note_miss(session_->store, key_, call_, space_);
     if (auto selection = use_borrowed()) return *std::move(selection);
     if (mode_ == Mode::strict) {
       fail("the mode is strict, and no cache has a winner, with its binary, for ({}) on {}",
@@ -74,7 +77,7 @@ class Selector {
     try {
       return tune_once();
     } catch (const Unavailable& obstacle) {
-      if (effort_ == Effort::exact) throw;
+      if (offline_ != nullptr) throw;
       log(LogLevel::warnings, "{}: cannot tune ({}), so the default plan runs: {}", key_.kernel,
           key_.problem, obstacle.what());
       return use_default();
@@ -84,10 +87,15 @@ class Selector {
  private:
   bool may_tune() const { return mode_ == Mode::tune && effort_ != Effort::no_trials; }
 
+  bool is_thorough(const cache::Winner& winner) const {
+    return winner.finished && (winner.search == name_of(Search::exhaustive) ||
+                               winner.search == describe_search(session_->settings));
+  }
+
   /// Null if it does not compile, or in strict mode has no binary.
   std::shared_ptr<const Executable> load(const Candidate& candidate) {
     const Builder builder{call_.device.compiler(), session_->store, call_.arguments,
-                          session_->settings.mode != Mode::strict || effort_ == Effort::exact};
+                          session_->settings.mode != Mode::strict || offline_ != nullptr};
     const Order order{&call_.definition.source, space_.plan(candidate)};
     const Build build = builder.build({&order, 1}).front();
     process_.compiled += build.is_new ? 1 : 0;
@@ -114,15 +122,19 @@ class Selector {
       log(LogLevel::info, "{}: ({}) uses the {} winner {}", key_.kernel, key_.problem,
           origin == Origin::stored ? "stored" : "borrowed", winner.candidate);
     }
-    return Selection{std::move(executable), origin, winner};
+    return Selection{std::move(executable), origin, winner, key_};
   }
 
   std::optional<Selection> use_stored() {
+    if (offline_ != nullptr && offline_->retune != 0) {
+      session_->store.write(
+          [&](cache::Database& database) { database.start_afresh(key_, offline_->retune); });
+    }
     related_ = session_->store.winners_of_problem(key_);
     for (const auto& [key, winner] : related_) {
       if (key != key_) continue;
       const bool has_more_to_try = winner.space != call_.definition.space_digest ||
-                                   (effort_ == Effort::exact && !winner.finished);
+                                   (offline_ != nullptr && !is_thorough(winner));
       if (may_tune() && has_more_to_try) continue;
       if (auto selection = use(winner, Origin::stored)) return selection;
     }
@@ -138,7 +150,7 @@ class Selector {
 
   std::optional<Selection> use_borrowed() {
     const auto is_own = [&](const cache::Entry& entry) { return entry.key == key_; };
-    if (effort_ == Effort::exact || (may_tune() && std::ranges::any_of(related_, is_own))) {
+    if (offline_ != nullptr || (may_tune() && std::ranges::any_of(related_, is_own))) {
       return std::nullopt;
     }
     // First this very shape, as tuned on another model or compiler, and then its neighbours.
@@ -176,7 +188,7 @@ class Selector {
     // The system clock's form of this wait is the one that ThreadSanitizer understands.
     while (!turn.try_lock_until(std::chrono::system_clock::now() + poll_interval)) keep_waiting();
 
-    const bool shares_class = call_.definition.spec.borrow && effort_ != Effort::exact;
+    const bool shares_class = call_.definition.spec.borrow && offline_ == nullptr;
     const std::string claim =
         key_.kernel + key_.source + key_.gpu + (shares_class ? key_.size_class : key_.problem);
     const cache::Claims* const claims = session_->claims();
@@ -192,8 +204,8 @@ class Selector {
 
     if (auto selection = use_stored()) return *std::move(selection);
     if (auto selection = use_borrowed()) return *std::move(selection);
-    if (session_->settings.cache.empty()) session_->warn_of_no_cache();
-    const cache::Winner winner = tune(call_, space_, key_, *session_, site.worker);
+    if (session_->settings.cache.empty() && offline_ == nullptr) session_->warn_of_no_cache();
+    const cache::Winner winner = tune(call_, space_, key_, *session_, site.worker, offline_);
     ++process_.tuned;
     if (auto selection = use(winner, Origin::tuned)) return *std::move(selection);
     fail("the rules refuse the winner, {}, which they allowed a moment ago", winner.candidate);
@@ -203,6 +215,7 @@ class Selector {
   const std::shared_ptr<Session> session_ = process_.session();
   const Call& call_;
   const Effort effort_;
+  const Offline* const offline_;
   const Mode mode_;
   const Space space_;
   cache::Key key_;
@@ -215,7 +228,12 @@ class Selector {
 
 Selection select(const Call& call, Effort effort) {
   check_tensors(call);
-  return Selector(call, effort).run();
+  return Selector(call, effort, nullptr).run();
+}
+
+Selection select(const Call& call, const Offline& offline) {
+  check_tensors(call);
+  return Selector(call, Effort::first_use, &offline).run();
 }
 
 }  // namespace tiletune::detail

@@ -7,6 +7,7 @@
 #include "cache/records.h"
 #include "tuner/definition.h"
 #include "tuner/executable.h"
+#include "tuner/tuning.h"
 
 namespace tiletune::detail {
 
@@ -14,8 +15,6 @@ enum class Effort : std::uint8_t {
   /// During a capture.
   no_trials,
   first_use,
-  /// For tune-offline: whatever the mode, borrow nothing, and finish a search that was cut short.
-  exact,
 };
 
 enum class Origin : std::uint8_t { tuned, stored, borrowed, default_plan };
@@ -25,8 +24,12 @@ struct Selection {
   Origin origin;
   /// For the default plan, only the candidate is set.
   cache::Winner winner;
+  cache::Key key{};
 };
 
 Selection select(const Call& call, Effort effort);
+
+/// Whatever the mode, it borrows nothing, and finishes a search that was cut short.
+Selection select(const Call& call, const Offline& offline);
 
 }  // namespace tiletune::detail

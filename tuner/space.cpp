@@ -1,6 +1,7 @@
 #include "tuner/space.h"
 
 #include <algorithm>
+#include <random>
 #include <sstream>
 
 #include "tuner/errors.h"
@@ -71,12 +72,7 @@ Space::Space(const Call& call, const Gpu& gpu, bool deterministic)
       problem_(call.arguments, gpu, deterministic) {}
 
 Config Space::config(const Candidate& candidate) const {
-  Config config;
-  auto choice = candidate.choices.begin();
-  for (const Parameter& parameter : algorithm(candidate.algorithm).space) {
-    config.set(parameter.name, parameter.values[*choice++]);
-  }
-  return config;
+  return config_of(candidate, algorithm(candidate.algorithm).space);
 }
 
 std::string Space::name(const Candidate& candidate) const {
@@ -129,13 +125,17 @@ std::vector<Candidate> Space::combinations(int index) const {
   return all;
 }
 
-std::vector<Candidate> Space::valid_candidates() const {
+std::vector<Candidate> Space::valid_candidates(std::size_t most) const {
+  std::vector<Candidate> all;
+  for (int index = 0; index < algorithm_count(); ++index)
+    std::ranges::move(combinations(index), std::back_inserter(all));
+  if (all.size() > most) std::ranges::shuffle(all, std::mt19937(all.size()));
+
   std::vector<Candidate> valid;
-  for (int index = 0; index < algorithm_count(); ++index) {
-    for (Candidate& candidate : combinations(index)) {
-      if (is_valid(candidate)) valid.push_back(std::move(candidate));
-    }
+  for (auto next = all.begin(); next != all.end() && valid.size() < most; ++next) {
+    if (is_valid(*next)) valid.push_back(std::move(*next));
   }
+  std::ranges::sort(valid);
   return valid;
 }
 

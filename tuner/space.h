@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "tuner/definition.h"
-#include "tuner/search.h"
+#include "tuner/search/candidate.h"
 
 namespace tiletune::detail {
 
@@ -25,7 +25,8 @@ class Space {
   Plan plan(const Candidate& candidate) const;
   std::optional<Plan> reference_plan() const;
 
-  std::vector<Candidate> valid_candidates() const;
+  /// In order. If there are more than `most`, a random sample.
+  std::vector<Candidate> valid_candidates(std::size_t most = SIZE_MAX) const;
   /// Throws if no candidate is valid.
   Candidate default_candidate() const;
   /// The default, then the like for each other algorithm that has a valid candidate.

@@ -5,9 +5,13 @@
 #include <map>
 #include <ranges>
 
+#include "tuner/environment.h"
 #include "tuner/errors.h"
 #include "tuner/log.h"
 #include "tuner/process.h"
+#include "tuner/recipe.h"
+#include "tuner/search/search.h"
+#include "tuner/starts.h"
 #include "tuner/trial/lab.h"
 #include "tuner/trial/statistics.h"
 
@@ -15,6 +19,10 @@ namespace tiletune::detail {
 namespace {
 
 constexpr std::size_t emulator_candidates = 4;
+
+// How many trials that gain nothing a guided search makes: more, where more time is allowed.
+constexpr double least_patience = 32;
+constexpr double patience_per_second = 3;
 
 // The fastest few are timed again, interleaved, so that drift favours none of them.
 constexpr std::size_t max_finalists = 5;
@@ -28,22 +36,38 @@ constexpr std::size_t hopeless = 3;
 
 bool passed(const cache::Trial& trial) { return trial.status == status::ok; }
 
+/// Adds what the compiler said of the plan.
+void describe(cache::Trial& trial, const CompiledPlan& plan) {
+  cache::Resources& worst = trial.resources;
+  for (const cache::Function& function : plan.functions) {
+    trial.functions += " " + function.id;
+    worst.registers = std::max(worst.registers, function.resources.registers);
+    worst.spilled_bytes = std::max(worst.spilled_bytes, function.resources.spilled_bytes);
+  }
+}
+
 class Tuning {
  public:
   Tuning(const Call& call, const Space& space, const cache::Key& key, Session& session,
-         Worker& worker)
+         Worker& worker, const Offline* offline)
       : call_(call),
         space_(space),
         key_(key),
         session_(session),
+        is_offline_(offline != nullptr),
+        budget_(is_offline_ ? offline->budget_seconds : session.settings.budget_seconds),
         builder_{call.device.compiler(), session.store, call.arguments},
         lab_(call, session.settings.worker ? &worker : nullptr),
         candidates_(space.valid_candidates()) {}
 
   cache::Winner run() {
+    std::vector<Candidate> guesses = space_.starts();
+    if (candidates_.size() > exhaustive_limit)
+      std::ranges::move(winners_nearby(session_.store, key_, space_), std::back_inserter(guesses));
     std::vector<std::size_t> starts;
-    for (const Candidate& start : space_.starts()) {
-      starts.push_back(std::ranges::find(candidates_, start) - candidates_.begin());
+    for (const Candidate& guess : guesses) {
+      const std::size_t start = std::ranges::find(candidates_, guess) - candidates_.begin();
+      if (std::ranges::count(starts, start) == 0) starts.push_back(start);
     }
     recall();
     try {
@@ -57,19 +81,39 @@ class Tuning {
   }
 
  private:
-  cache::Winner search_from(std::span<const std::size_t> starts) {
+  cache::Winner search_from(const std::vector<std::size_t>& starts) {
+    const Settings& settings = session_.settings;
+    const SearchTask task{
+        .algorithms = call_.definition.spec.algorithms,
+        .candidates = candidates_,
+        .starts = starts,
+        .evaluate = [&](auto batch) { return evaluate(batch); },
+        .limit = limit(),
+        .patience = static_cast<std::size_t>(
+            std::max(least_patience, patience_per_second * settings.budget_seconds)),
+        .time_spent = [&] { return seconds_since(start_) / std::max(budget_, 1e-9); }};
     do {
       timer_changed_ = false;
-      search(candidates_, starts, limit(), [&](auto batch) { return evaluate(batch); });
+      settings.strategy ? search(task, settings.strategy) : search(task, settings.search);
+      if (is_offline_ && !timer_changed_) build_recalled_contenders();
     } while (timer_changed_);
 
     require_agreement_without(starts.front());
-    const cache::Trial& best = trials_.at(hold_final());
+    const std::size_t index = hold_final();
+    const cache::Trial& best = trials_.at(index);
     const auto usual = trials_.find(starts.front());
+    const bool tried_all = trials_.size() == candidates_.size();
     cache::Winner winner{
-        best.candidate,    call_.definition.space_digest,
-        !out_of_time_,     best.timer,
-        best.microseconds, usual == trials_.end() ? 0 : usual->second.microseconds};
+        .candidate = best.candidate,
+        .space = call_.definition.space_digest,
+        .finished = !out_of_time_,
+        .timer = best.timer,
+        .microseconds = best.microseconds,
+        .default_microseconds = usual == trials_.end() ? 0 : usual->second.microseconds,
+        .copy_microseconds = lab_.is_open() ? lab_.time_copy() : 0,
+        .search = tried_all ? std::string(name_of(Search::exhaustive)) : describe_search(settings),
+        .functions = best.functions,
+        .recipe = save_recipe(session_.store, call_, space_.plan(candidates_[index]))};
     save(winner);
     report(winner);
     return winner;
@@ -81,8 +125,7 @@ class Tuning {
   }
 
   std::ptrdiff_t dissenters() const {
-    return std::ranges::count(tried_, status::wrong,
-                              [&](std::size_t index) { return trials_.at(index).status; });
+    return std::ranges::count(trials_ | std::views::values, status::wrong, &cache::Trial::status);
   }
 
   /// A candidate that stands in for a broken default has no better claim to be right than the rest.
@@ -96,9 +139,9 @@ class Tuning {
     }
   }
 
-  std::size_t limit() const {
+  std::optional<std::size_t> limit() const {
     if (session_.settings.max_candidates > 0) return session_.settings.max_candidates;
-    return call_.device.gpu().sm == 0 ? emulator_candidates : candidates_.size();
+    return call_.device.gpu().sm == 0 ? std::optional(emulator_candidates) : std::nullopt;
   }
 
   void recall() {
@@ -122,6 +165,8 @@ class Tuning {
            }) > 0;
   }
 
+  bool any_passed() const { return std::ranges::any_of(trials_ | std::views::values, passed); }
+
   /// The candidates that passed, fastest first.
   std::vector<std::size_t> fastest() const {
     std::vector<std::size_t> order;
@@ -139,7 +184,7 @@ class Tuning {
                          [&](auto i) { return !trials_.contains(i); });
     if (!fresh.empty()) {
       if (must_stop(deadline_)) return std::nullopt;
-      if (!fastest().empty()) save(std::nullopt);  // So that a kill loses one batch at most.
+      if (any_passed()) save(std::nullopt);  // So that a kill loses one batch at most.
       try_all(fresh);
       if (timer_changed_) return std::nullopt;
     }
@@ -154,12 +199,23 @@ class Tuning {
   }
 
   bool must_stop(Clock::time_point deadline) {
-    const bool stop = Clock::now() > deadline && (!fastest().empty() || tried_.size() >= hopeless);
+    const bool stop = Clock::now() > deadline && (any_passed() || tried_.size() >= hopeless);
     out_of_time_ |= stop;
     return stop;
   }
 
   void try_all(std::span<const std::size_t> batch) {
+    const std::vector<Build> builds = build_all(batch);
+    // What the budget was spent on compiling deserves its trial.
+    const auto deadline = std::max(deadline_, after(budget_ / 4));
+    for (std::size_t i = 0; i < batch.size() && !timer_changed_ && !must_stop(deadline); ++i) {
+      try_one(batch[i], builds[i]);
+      if (is_offline_ && any_passed()) save(std::nullopt);
+    }
+  }
+
+  /// The first call also opens the lab, which may show that the timer has changed.
+  std::vector<Build> build_all(std::span<const std::size_t> batch) {
     lab_.start_worker();  // It gets ready while we compile.
     std::vector<Order> orders;
     for (const std::size_t index : batch)
@@ -170,7 +226,7 @@ class Tuning {
     if (reference) orders.push_back(order_for(*reference, true));
     if (opening) orders.push_back(lab_.tools_order());
 
-    const std::vector<Build> builds = builder_.build(orders, deadline_);
+    std::vector<Build> builds = builder_.build(orders, deadline_);
     for (const Build& build : builds | std::views::take(batch.size())) {
       Process::get().compiled += build.is_new ? 1 : 0;
       if (build.compiled) check_arguments(*build.compiled, call_.arguments);
@@ -183,13 +239,19 @@ class Tuning {
           seconds_since(start_), lab_.timer());
       if (reference) adopt_reference(builds[batch.size()]);
       timer_changed_ = keep_times_of(lab_.timer());
-      if (timer_changed_) return;
     }
+    return builds;
+  }
 
-    // What the budget was spent on compiling deserves its trial.
-    const auto deadline = std::max(deadline_, after(session_.settings.budget_seconds / 4));
-    for (std::size_t i = 0; i < batch.size() && !must_stop(deadline); ++i)
-      try_one(batch[i], builds[i]);
+  /// So that a search that was interrupted has a whole final.
+  void build_recalled_contenders() {
+    std::vector<std::size_t> recalled = contenders();
+    std::erase_if(recalled, [&](std::size_t index) { return compiled_.contains(index); });
+    if (recalled.empty()) return;
+    const std::vector<Build> builds = build_all(recalled);
+    for (std::size_t i = 0; i < recalled.size(); ++i) {
+      if (const auto& compiled = builds[i].compiled) compiled_.emplace(recalled[i], *compiled);
+    }
   }
 
   Order order_for(Plan plan, bool required = false) const {
@@ -225,9 +287,10 @@ class Tuning {
       throw Unavailable("its results differ from run to run by more than the tolerance");
     }
 
-    const cache::Trial& trial =
-        trials_[index] = {space_.name(candidates_[index]), verdict.status, verdict.detail,
-                          lab_.timer(), verdict.microseconds};
+    cache::Trial& trial = trials_[index] = {space_.name(candidates_[index]), verdict.status,
+                                            verdict.detail, lab_.timer(), verdict.microseconds};
+    trial.resources.occupancy = verdict.occupancy;
+    if (build.compiled) describe(trial, *build.compiled);
     tried_.push_back(index);
     // A fault is costly to repeat, so it is stored at once. Until the reference has run, though,
     // the caller's data may be to blame.
@@ -246,30 +309,35 @@ class Tuning {
     }
   }
 
+  std::vector<std::size_t> contenders() const {
+    std::vector<std::size_t> few = fastest();
+    few.resize(std::min(few.size(), max_finalists));
+    const auto time = [&](std::size_t index) { return trials_.at(index).microseconds; };
+    while (few.size() > 1 && time(few.back()) > finalist_margin * time(few.front())) few.pop_back();
+    return few;
+  }
+
   /// Returns the winner.
   std::size_t hold_final() {
-    std::vector<std::size_t> contenders = fastest();
-    if (contenders.empty()) {
+    const std::vector<std::size_t> few = contenders();
+    if (few.empty()) {
       const cache::Trial& first =
           tried_.empty() ? trials_.begin()->second : trials_.at(tried_.front());
       fail("none of the {} candidates tried for ({}) works. The first, {}, {}:\n{}", trials_.size(),
            key_.problem, first.candidate, first.status, first.detail);
     }
-    const double cutoff = trials_.at(contenders.front()).microseconds * finalist_margin;
-    std::erase_if(contenders,
-                  [&](std::size_t index) { return trials_.at(index).microseconds > cutoff; });
-    contenders.resize(std::min(contenders.size(), max_finalists));
 
     // Those recalled from the cache stand on their stored times.
     std::vector<std::size_t> finalists;
     std::vector<CompiledPlan> plans;
-    for (const std::size_t index : contenders) {
+    for (const std::size_t index : few) {
       if (!compiled_.contains(index)) continue;
       finalists.push_back(index);
       plans.push_back(compiled_.at(index));
     }
     if (!plans.empty()) {
-      const double rounds = final_microseconds / (cutoff * static_cast<double>(plans.size()));
+      const double slowest = std::max(trials_.at(few.back()).microseconds, 1.0);
+      const double rounds = final_microseconds / (slowest * static_cast<double>(plans.size()));
       const auto times =
           lab_.race(plans, static_cast<int>(std::clamp(rounds, min_rounds, max_rounds)));
       for (std::size_t i = 0; i < finalists.size(); ++i) {
@@ -279,7 +347,7 @@ class Tuning {
         unsaved_.push_back(finalists[i]);
       }
     }
-    return std::ranges::min(contenders, {},
+    return std::ranges::min(few, {},
                             [&](std::size_t index) { return trials_.at(index).microseconds; });
   }
 
@@ -293,13 +361,13 @@ class Tuning {
     log(LogLevel::info, "{}: ({}) won by {} at {:.2f} us, of {} tried in {:.2f} s{}", key_.kernel,
         key_.problem, winner.candidate, winner.microseconds, tried_.size(), seconds_since(start_),
         out_of_time_ ? ", when the budget ran out" : "");
-    if (dissenters() > 1 && 2 * dissenters() > std::ssize(tried_) &&
+    if (dissenters() > 1 && 2 * dissenters() > std::ssize(trials_) &&
         !call_.definition.spec.reference) {
       log(LogLevel::warnings,
           "{}: {} of {} candidates disagree with the default plan for ({}); if they are right, "
           "give "
           "the kernel a reference or a tolerance",
-          key_.kernel, dissenters(), tried_.size(), key_.problem);
+          key_.kernel, dissenters(), trials_.size(), key_.problem);
     }
   }
 
@@ -307,8 +375,10 @@ class Tuning {
   const Space& space_;
   const cache::Key& key_;
   Session& session_;
+  const bool is_offline_;
+  const double budget_;
   const Clock::time_point start_ = Clock::now();
-  const Clock::time_point deadline_ = after(session_.settings.budget_seconds);
+  const Clock::time_point deadline_ = after(budget_);
   const Builder builder_;
   Lab lab_;
   const std::vector<Candidate> candidates_;
@@ -325,9 +395,15 @@ class Tuning {
 
 }  // namespace
 
+std::string describe_search(const Settings& settings) {
+  const std::string name(settings.strategy ? "custom" : name_of(settings.search));
+  return settings.max_candidates == 0 ? name
+                                      : fmt::format("{} up to {}", name, settings.max_candidates);
+}
+
 cache::Winner tune(const Call& call, const Space& space, const cache::Key& key, Session& session,
-                   Worker& worker) {
-  return Tuning(call, space, key, session, worker).run();
+                   Worker& worker, const Offline* offline) {
+  return Tuning(call, space, key, session, worker, offline).run();
 }
 
 }  // namespace tiletune::detail

@@ -6,10 +6,20 @@
 
 namespace tiletune::detail {
 
+/// How tune-offline wants a problem tuned. Each of its trials is stored at once.
+struct Offline {
+  double budget_seconds = 0;
+  /// As in `cache::Run`.
+  std::int64_t retune = 0;
+};
+
+/// For `Winner::search`, such as "guided" or "random up to 100".
+std::string describe_search(const Settings& settings);
+
 /// Searches one problem's candidates, trying only those of which the cache has no trial, and stores
 /// the trials and the winner. Throws `Unavailable` if trials cannot be run, and `Error` if no
 /// candidate works.
 cache::Winner tune(const Call& call, const Space& space, const cache::Key& key, Session& session,
-                   Worker& worker);
+                   Worker& worker, const Offline* offline);
 
 }  // namespace tiletune::detail

@@ -64,7 +64,7 @@ struct KernelSpec {
   Rule<Dim3> block{};
   Rule<std::int64_t> shared_bytes{};
 
-  /// Any other kernel lists its algorithms instead.
+  /// Any other kernel lists its algorithms instead. `entry` then only tells its key from another's.
   std::vector<Algorithm> algorithms{};
 
   /// The plan whose results the candidates must match. By default, the default plan.

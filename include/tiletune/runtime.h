@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <vector>
 
+#include "tiletune/search.h"
+
 namespace tiletune {
 
 enum class Mode : std::uint8_t {
@@ -41,6 +43,9 @@ struct Settings {
   int max_candidates = 0;
   /// Run trials in a worker process. Without one, a candidate that faults takes the caller with it.
   bool worker = true;
+  Search search = Search::guided;
+  /// If set, it searches instead.
+  Strategy strategy{};
 };
 
 /// The settings in force.

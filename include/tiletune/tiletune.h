@@ -4,4 +4,5 @@
 #include "tiletune/kernel.h"
 #include "tiletune/ops.h"
 #include "tiletune/runtime.h"
+#include "tiletune/search.h"
 #include "tiletune/tensor.h"

@@ -30,9 +30,10 @@ __global__ void __launch_bounds__(Config::threads)
   }
 }
 
-/// A block looks at `span` rows, and seldom finds one that is late.
+/// A block looks at `span` rows, and seldom finds one that is late. Without the second bound, ptxas
+/// spills for the sake of an occupancy that it does not need.
 template <class Config>
-__global__ void __launch_bounds__(Config::threads)
+__global__ void __launch_bounds__(Config::threads, 1)
     spill_rows(Input<1> auto late, Input<2> auto src, Output<2> auto spilled) {
   if (max(load(late, Tile<Config, Config::span>::at(program_id()), -1)) < 0) return;
 

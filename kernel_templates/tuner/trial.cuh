@@ -110,6 +110,24 @@ extern "C" __global__ void compare(Comparison c, Findings* total) {
   accumulate(&total->stray, own.stray);
 }
 
+struct alignas(16) Words {
+  uint64 low, high;
+};
+
+/// The yardstick for a winner's bandwidth. Each thread keeps four loads in flight.
+extern "C" __global__ void copy_words(Words* to, const Words* from, int64 count) {
+  const int64 step = index_step();
+  int64 i = first_index();
+#pragma unroll 1
+  for (; i + 3 * step < count; i += 4 * step) {
+    const Words held[] = {from[i], from[i + step], from[i + 2 * step], from[i + 3 * step]};
+#pragma unroll
+    for (int k = 0; k < 4; ++k) to[i + k * step] = held[k];
+  }
+#pragma unroll 1
+  for (; i < count; i += step) to[i] = from[i];
+}
+
 /// Empties L2 by reading zeros. Writing would leave dirty lines for the timed kernel to flush.
 extern "C" __global__ void evict_l2(uint64* zeros, int64 count) {
   uint64 any = 0;

@@ -12,12 +12,20 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/native/operands.h"
+#include "tiletune/runtime.h"
 
 namespace tiletune::python {
 
 /// A stream's handle, or nothing for PyTorch's current stream.
 using StreamChoice = std::optional<std::uintptr_t>;
 
+inline nb::dict as_dict(const Config& config) {
+  nb::dict dict;
+  for (const auto& [name, value] : config) dict[name.c_str()] = value;
+  return dict;
+}
+
+void bind_strategy(nb::module_& module, nb::class_<Settings>& settings);
 void bind_program(nb::module_& module);
 void bind_operator(nb::module_& module);
 void bind_kernel(nb::module_& module);

@@ -10,12 +10,6 @@ namespace {
 
 using Sizes = std::vector<std::int64_t>;
 
-nb::dict as_dict(const Config& config) {
-  nb::dict dict;
-  for (const auto& [name, value] : config) dict[name.c_str()] = value;
-  return dict;
-}
-
 Config as_config(nb::handle dict) {
   Config config;
   for (const auto& [name, value] : nb::cast<nb::dict>(dict))
@@ -78,7 +72,6 @@ class UserKernel {
                                const std::vector<std::pair<std::string, Sizes>>& space,
                                const Roles& roles, const nb::callable& valid,
                                const nb::callable& prefer, const nb::callable& plan) {
-    spec.source += "\n// " + spec.entry;  // The key holds the source, but not an algorithm's entry.
     Algorithm& algorithm = spec.algorithms.emplace_back();
     for (const auto& [name, values] : space) algorithm.space.push_back({name, values});
     algorithm.valid = [valid](const Config& config, const Problem& problem) {
@@ -89,8 +82,8 @@ class UserKernel {
       const nb::gil_scoped_acquire gil;
       return as_config(prefer(problem));
     };
-    algorithm.plan = [plan, roles, entry = std::exchange(spec.entry, {})](const Config& config,
-                                                                          const Problem& problem) {
+    algorithm.plan = [plan, roles, entry = spec.entry](const Config& config,
+                                                       const Problem& problem) {
       std::vector<Operand> operands;
       for (int i = 0; i < problem.argument_count(); ++i) {
         if (!roles.contains(i) || roles.at(i).first != Argument::Role::constant)

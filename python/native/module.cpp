@@ -32,6 +32,8 @@ void bind_runtime(nb::module_& module) {
   def_choice(all, "mode", &Settings::mode, detail::parse_mode);
   def_choice(all, "device", &Settings::device, detail::parse_backend);
   def_choice(all, "log", &Settings::log, detail::parse_log_level);
+  def_choice(all, "search", &Settings::search, detail::parse_search);
+  bind_strategy(module, all);
 
   module.def("settings", settings);
   module.def("configure", configure);

@@ -8,6 +8,13 @@ version: str
 
 class Error(RuntimeError): ...
 
+class Trials:
+    @property
+    def candidates(self) -> list[tuple[str, dict[str, int]]]: ...
+    @property
+    def starts(self) -> list[int]: ...
+    def time(self, batch: Sequence[int], /) -> list[float]: ...
+
 class Settings:
     cache: Path
     shipped_caches: list[Path]
@@ -19,6 +26,8 @@ class Settings:
     budget_seconds: float
     max_candidates: int
     worker: bool
+    search: str
+    strategy: Callable[[Trials], object] | None
 
 class Role(Enum):
     out = 1

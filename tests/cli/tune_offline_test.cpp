@@ -1,23 +1,12 @@
-#include <nlohmann/json.hpp>
+#include "tests/cli/tune_offline.h"
 
-#include "tests/support/fixture.h"
-#include "tests/support/programs.h"
+#include <atomic>
+#include <csignal>
+
+#include "cli/run/crew.h"
 
 namespace tiletune::test {
 namespace {
-
-using Json = nlohmann::json;
-
-class TuneOffline : public Fresh {
- protected:
-  static Outcome run(const std::vector<std::string>& arguments) {
-    return Program("tune-offline", arguments).wait();
-  }
-
-  Outcome run_workload(const std::string& text) const {
-    return run({"run", write_file("workload.json", text)});
-  }
-};
 
 TEST_F(TuneOffline, TunesExactShapesForTheLibraryToReuse) {
   const std::string file = write_file("workload.json",
@@ -83,32 +72,11 @@ TEST_F(TuneOffline, TunesTheOperatorsThatWorkAlongLines) {
 
 TEST_F(TuneOffline, GoesOnPastACaseThatFails) {
   const Outcome outcome = run_workload(R"([
-    {"name": "unknown", "op": "fft", "inputs": []},
     {"name": "huge", "op": "softmax", "inputs": [{"shape": [1e14, 8], "dtype": "float32"}], "args": {"dim": -1}},
     {"name": "fine", "op": "softmax", "inputs": [{"shape": [1], "dtype": "float32"}], "args": {"dim": 0}}])");
   EXPECT_EQ(outcome.exit_code, 1);
-  EXPECT_THAT(outcome.errors,
-              AllOf(HasSubstr("there is no operator \"fft\""), HasSubstr("out of memory")));
-  EXPECT_THAT(outcome.output, HasSubstr("1 tuned, 0 reused, 2 failed"));
-}
-
-TEST_F(TuneOffline, NamesTheCaseAndFieldOfAMistake) {
-  const auto complaint = [&](const std::string& input) {
-    const Outcome outcome =
-        run_workload(R"([{"name": "mine", "op": "add", "inputs": [)" + input + "]}]");
-    EXPECT_EQ(outcome.exit_code, 2);
-    return outcome.errors;
-  };
-  EXPECT_THAT(complaint(R"({"shape": [4, -1], "dtype": "float32"})"),
-              HasSubstr("case \"mine\": inputs[0]: shape[1] is -1"));
-  EXPECT_THAT(complaint(R"({"shape": [4], "dtype": "float8"})"), HasSubstr("dtype is \"float8\""));
-  EXPECT_THAT(complaint(R"({"shape": [4]})"), HasSubstr("lacks the field \"dtype\""));
-  EXPECT_THAT(complaint(R"({"shape": [4], "dtype": "int", "layuot": "offset"})"),
-              HasSubstr("has the field \"layuot\""));
-  EXPECT_THAT(complaint(R"({"shape": [4], "dtype": "int", "layout": "transposed"})"),
-              HasSubstr("at least 2 sizes"));
-  EXPECT_THAT(complaint("{,}"), HasSubstr("line 1"));
-  EXPECT_FALSE(std::filesystem::exists(cache_));
+  EXPECT_THAT(outcome.errors, HasSubstr("out of memory"));
+  EXPECT_THAT(outcome.output, HasSubstr("1 tuned, 0 reused, 1 failed"));
 }
 
 TEST_F(TuneOffline, TellsMisuseFromFailure) {
@@ -117,30 +85,82 @@ TEST_F(TuneOffline, TellsMisuseFromFailure) {
   EXPECT_EQ(run({"run", "missing.json"}).exit_code, 2);
   EXPECT_EQ(run({"run", suite, "--only", "("}).exit_code, 2);
   EXPECT_EQ(run({"run", suite, "--only", "no such case"}).exit_code, 2);
-  EXPECT_EQ(run({"run", suite, "--cache", write_file("notes.txt", "not a cache")}).exit_code, 1);
+  EXPECT_EQ(
+      run({"run", probes("[1]"), "--cache", write_file("notes.txt", "not a cache")}).exit_code, 1);
   EXPECT_THAT(run({"list"}).output, HasSubstr("0 winners"));
 }
 
-using Examples = Fresh;
-
-TEST_F(Examples, TheDemoTunesAndThenReuses) {
-  EXPECT_THAT(Program("softmax_demo").wait().output,
-              AllOf(HasSubstr("1 tuned, 0 reused"), HasSubstr("correct")));
-  EXPECT_THAT(Program("softmax_demo").wait().output,
-              AllOf(HasSubstr("0 compiled, 0 timed, 0 tuned, 1 reused"), HasSubstr("correct")));
+TEST_F(TuneOffline, ShowsProgressAndKeepsToATotalBudget) {
+  const std::string file = probes("[10, 20]");
+  const Outcome none = run({"run", file, "--total-budget", "0"});
+  EXPECT_EQ(none.exit_code, 1);
+  EXPECT_THAT(none.errors, HasSubstr("the total budget ran out with 2 cases left"));
+  EXPECT_THAT(run({"run", file, "--budget", "0"}).output,
+              AllOf(::testing::ContainsRegex(R"(\[1/2, 0:[0-9]+ left\] +probe\[n=10\])"),
+                    HasSubstr("[2/2]"), HasSubstr("unfinished")));
+  EXPECT_EQ(run_for_json({"run", file})["tuned"], 2);
+  EXPECT_THAT(sql(cache_, "SELECT candidate || finished FROM winners"),
+              ElementsAre("cost=11", "cost=11"));
 }
 
-TEST_F(Examples, SumColumnsPrintsThem) {
-  EXPECT_THAT(Program("sum_columns").wait().output,
-              HasSubstr("sums: 45 49 48 61 45 42 48 46 49 47 46 51 45 40 46 41\n"));
+TEST_F(TuneOffline, GoesFurtherThanAnEarlierSearchOnRequest) {
+  const std::string file = probes("[10]", "[16, 8, 4, 1]");
+  EXPECT_EQ(run_for_json({"run", file, "--max-candidates", "2"})["cases"][0]["winner"], "cost=8");
+  EXPECT_EQ(run_for_json({"run", file, "--max-candidates", "2"})["reused"], 1);
+  const Json all = run_for_json({"run", file, "--search", "exhaustive"});
+  EXPECT_EQ(all["timed"], 2);
+  EXPECT_EQ(all["cases"][0]["winner"], "cost=1");
+  EXPECT_EQ(run_for_json({"run", file, "--search", "random"})["reused"], 1);
 }
 
-TEST_F(Examples, WithNoGpuTheErrorSaysWhatToDo) {
-  const Outcome outcome =
-      Program("own_kernel", {}, {"TILETUNE_DEVICE=cuda", "CUDA_VISIBLE_DEVICES="}).wait();
-  EXPECT_EQ(outcome.exit_code, 1);
-  EXPECT_THAT(outcome.errors, AllOf(::testing::ContainsRegex("no NVIDIA driver|no usable GPU"),
-                                    HasSubstr("TILETUNE_DEVICE=emulator")));
+TEST_F(TuneOffline, ResumesWithoutRepeatingATrial) {
+  const Words command{"run", probes("[10, 20]", "[61, 62, 63, 64, 1]"), "--max-candidates", "5",
+                      "--retune"};
+  const auto trials = [&] { return std::stoi(sql(cache_, "SELECT count(*) FROM trials")[0]); };
+  for (const int signal : {SIGINT, SIGKILL}) {
+    const Program program("tune-offline", command, {"TILETUNE_LOG=trials"});
+    ASSERT_TRUE(eventually([&] { return occurrences(program.errors(), " us  cost=6") >= 6; }));
+    kill(program.pid(), signal);
+    const Outcome outcome = program.wait();
+    if (outcome.exit_code == 0) continue;  // On a GPU, it may have finished first.
+    EXPECT_EQ(outcome.exit_code, signal == SIGINT ? 130 : -1);
+
+    const int done = trials();
+    EXPECT_GE(done, 6);
+    const Json rest = run_for_json(command);
+    EXPECT_EQ(rest["timed"], 10 - done);
+    EXPECT_EQ(rest["cases"][0]["status"], "reused");
+    EXPECT_EQ(rest["cases"][1]["winner"], "cost=1");
+  }
+}
+
+TEST_F(TuneOffline, RetuneReplacesAWinnerAndCompilesNothing) {
+  const std::string file = probes("[10, 10]");
+  run_for_json({"run", file});
+  sql(cache_, "UPDATE winners SET candidate = 'cost=8'");
+  sql(cache_, "UPDATE trials SET microseconds = 0.01 WHERE candidate = 'cost=8'");
+  const Json again = run_for_json({"run", file, "--retune"});
+  EXPECT_EQ(again["timed"], 3);
+  EXPECT_EQ(again["compiled"], 0);
+  EXPECT_THAT(sql(cache_, "SELECT candidate FROM winners"), ElementsAre("cost=1"));
+}
+
+TEST(Crew, GivesEachModelEveryCaseAndEachMissToItsOwn) {
+  const std::vector<cli::Seat> seats{{0, "A"}, {1, "B"}, {2, "A"}};
+  const std::vector<cli::Job> jobs{
+      {"case", "", {}, {}}, {"miss", "A", {}, {}}, {"stray", "C", {}, {}}};
+  const std::vector<cli::Task> tasks = cli::tasks_for(jobs, seats);
+  Words done(tasks.size());
+  std::atomic<int> busy = 0;
+  cli::share_out(tasks, seats, [&](std::size_t task, const cli::Seat& seat) {
+    ++busy;
+    EXPECT_TRUE(eventually([&] { return busy >= 3; }));  // Every seat works at once.
+    done[task] += tasks[task].job->name + " on " + seat.model;
+  });
+  EXPECT_THAT(done, ElementsAre("case on A", "case on B", "miss on A", "stray on A"));
+  EXPECT_EQ(
+      error_of([&] { cli::share_out(tasks, seats, [](auto, auto&) { throw Error("stop"); }); }),
+      "stop");
 }
 
 }  // namespace

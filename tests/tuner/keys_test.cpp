@@ -1,3 +1,4 @@
+#include <regex>
 // When a stored winner answers a call, and when it must not.
 
 #include <random>
@@ -120,6 +121,14 @@ TEST_F(Keys, TheLogNamesWhatElseDiffered) {
   EXPECT_THAT(log_of_miss(spec), HasSubstr("differs in the compiler (\"NVRTC 12.9\", now"));
   sql(cache_, "UPDATE problems SET gpu = 'Another'");
   EXPECT_THAT(log_of_miss(spec), HasSubstr("differs in the GPU (\"Another\", now"));
+}
+
+TEST_F(Keys, LineEndingsMakeNoDifference) {
+  Probe().run(10);
+  KernelSpec spec = probe_spec();
+  spec.source = std::regex_replace(spec.source, std::regex("\n"), "\r\n");
+  restart(Mode::strict);
+  EXPECT_EQ(Probe(spec).run(10), 1);
 }
 
 TEST_F(Keys, AWiderSpaceTimesOnlyWhatIsNewAndANarrowerOneRetiresTheWinner) {

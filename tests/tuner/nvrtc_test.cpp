@@ -96,6 +96,33 @@ TEST_P(Architectures, CompileTheKernelsThatWorkAlongLines) {
   });
 }
 
+TEST_P(Architectures, ReportEachKernelsRegistersAndSpills) {
+  const detail::Source source({.source = R"(
+template <class Config>
+__global__ void hold(float* x) {
+  float held[Config::count];
+  for (int i = 0; i < Config::count; ++i) held[i] = const_cast<volatile float*>(x)[i];
+  for (int i = 0; i < Config::count; ++i) const_cast<volatile float*>(x)[i] = held[i];
+})",
+                               .options = {"--maxrregcount=32"}});
+  Plan plan;
+  for (const int count : {1, 48})
+    plan.launches.push_back(
+        {.entry = "hold", .config = {{"count", count}}, .operands = std::vector<Operand>{}});
+  const detail::cuda::Nvrtc compiler(GetParam());
+  const auto session = detail::Process::get().session();
+  for (const bool is_new : {true, false}) {
+    const detail::Build build = detail::Builder{compiler, session->store, {}}.build(
+        std::vector<detail::Order>{{&source, plan}})[0];
+    EXPECT_EQ(build.is_new, is_new);
+    const std::vector<cache::Function>& functions = build.compiled.value().functions;
+    EXPECT_THAT(functions[0].resources.registers, AllOf(::testing::Gt(0), ::testing::Lt(20)));
+    EXPECT_EQ(functions[0].resources.spilled_bytes, 0);
+    EXPECT_EQ(functions[1].resources.registers, 32);
+    EXPECT_GE(functions[1].resources.spilled_bytes, 16 * 4);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Sm, Architectures, ::testing::Values(75, 80, 90, 100));
 
 }  // namespace

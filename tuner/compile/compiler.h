@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "cache/records.h"
 #include "tuner/compile/source.h"
 
 namespace tiletune::detail {
@@ -24,6 +25,8 @@ struct Compilation {
   std::string image{};
   /// One for each entry.
   std::vector<std::string> symbols{};
+  /// The same, or none from a compiler that does not say.
+  std::vector<cache::Resources> resources{};
 };
 
 /// Safe from many threads at once.

@@ -121,7 +121,9 @@ class Pool {
     } else if (result.status == Compilation::Status::ok) {
       const auto binary = std::make_shared<const cache::Binary>(std::move(result.image));
       for (std::size_t i = 0; i < batch.size(); ++i) {
-        batch[i]->function = batch[i]->instance.function_in(binary, result.symbols[i]);
+        cache::Function& function =
+            batch[i]->function.emplace(batch[i]->instance.function_in(binary, result.symbols[i]));
+        if (!result.resources.empty()) function.resources = result.resources[i];
       }
     }
     return true;

@@ -52,12 +52,15 @@ class Collector {
     if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
     std::string result;
     while (!text.empty()) {
-      const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
+      std::string line(text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1));
       text.remove_prefix(line.size());
+      // A file has one key, whether it was read as text or as bytes.
+      if (line.ends_with("\r\n")) line.erase(line.size() - 2, 1);
       result += line;
       const auto include = parse_include(line);
       if (const auto name = include ? resolve(*include, location) : std::nullopt) {
-        const auto from_end = static_cast<std::size_t>(line.end() - include->spelling.begin());
+        const auto from_end =
+            static_cast<std::size_t>(line.data() + line.size() - include->spelling.data());
         result.replace(result.size() - from_end, include->spelling.size(), "<" + *name + ">");
       }
     }
@@ -139,6 +142,14 @@ Source::Source(const KernelSpec& spec) : options(spec.options), macros(spec.macr
     if (file.name.starts_with(standard_directory)) everything += file.text;
   }
   digest = cache::hash(everything);
+}
+
+bool Source::is_current() const {
+  KernelSpec today;
+  for (const auto& [name, header] : headers) {
+    if (!name.starts_with("user/")) today.source += fmt::format("#include <{}>\n", name);
+  }
+  return std::ranges::includes(headers, Source(today).headers);
 }
 
 }  // namespace tiletune::detail

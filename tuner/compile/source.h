@@ -15,6 +15,9 @@ struct Source {
   Source() = default;
   explicit Source(const KernelSpec& spec);
 
+  /// Whether the tile library's headers in it are those of this build.
+  bool is_current() const;
+
   std::string text;
   std::map<std::string, std::string> headers;
   std::vector<std::string> options;

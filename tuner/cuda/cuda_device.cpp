@@ -15,6 +15,7 @@ namespace tiletune::detail::cuda {
 namespace {
 
 constexpr int least_sm = 75;
+constexpr int warp_size = 32;
 constexpr int portable_cluster_blocks = 8;
 // What the scratch pool keeps between calls. With none, every call after a synchronisation would
 // have to map memory again.
@@ -24,12 +25,6 @@ CUdeviceptr on_device(const void* address) { return reinterpret_cast<CUdeviceptr
 
 void* on_host(CUdeviceptr address) {
   return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
-
-int device_count() {
-  int count = 0;
-  check(driver().cuDeviceGetCount(&count), "count the GPUs");
-  return count;
 }
 
 CUdevice device_at(int ordinal) {
@@ -95,6 +90,21 @@ class CudaModule final : public Module {
             "allow a kernel its shared memory");
     }
     return function;
+  }
+
+  double occupancy(void* function, const Geometry& geometry) override {
+    CUdevice device = 0;
+    int most = 0;
+    int blocks = 0;
+    const auto threads = static_cast<int>(round_up(geometry.block.count(), warp_size));
+    const bool is_known =
+        driver().cuCtxGetDevice(&device) == CUDA_SUCCESS &&
+        driver().cuDeviceGetAttribute(&most, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
+                                      device) == CUDA_SUCCESS &&
+        driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(
+            &blocks, static_cast<CUfunction>(function), static_cast<int>(geometry.block.count()),
+            geometry.shared_bytes) == CUDA_SUCCESS;
+    return is_known ? static_cast<double>(blocks * threads) / most : 0;
   }
 
   std::span<std::byte> variable(const char* symbol) override {
@@ -287,6 +297,12 @@ class CudaDevice final : public Device {
 };
 
 }  // namespace
+
+int device_count() {
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "count the GPUs");
+  return count;
+}
 
 int current_ordinal() {
   CUcontext context = nullptr;

@@ -7,6 +7,9 @@
 
 namespace tiletune::detail::cuda {
 
+/// Of the visible GPUs.
+int device_count();
+
 /// The device of the thread's context, or 0 if it has none.
 int current_ordinal();
 

@@ -1,6 +1,7 @@
 #include "tuner/cuda/cupti_timer.h"
 
 #include <cupti_activity.h>
+#include <cupti_version.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -85,6 +86,12 @@ class CuptiTimer final : public Timer {
 };
 
 }  // namespace
+
+unsigned cupti_version() {
+  std::uint32_t version = 0;
+  cuptiGetVersion(&version);
+  return version;
+}
 
 std::unique_ptr<Timer> make_cupti_timer(Device& device) {
   if (cuptiActivityRegisterCallbacks(lend_buffer, read_buffer) != CUPTI_SUCCESS ||

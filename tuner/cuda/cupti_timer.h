@@ -12,4 +12,6 @@ namespace tiletune::detail::cuda {
 /// runs. Null if CUPTI cannot be used, as under a profiler.
 std::unique_ptr<Timer> make_cupti_timer(Device& device);
 
+unsigned cupti_version();
+
 }  // namespace tiletune::detail::cuda

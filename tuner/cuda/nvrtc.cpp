@@ -52,6 +52,17 @@ std::string fetch(nvrtcProgram handle, decltype(&nvrtcGetCUBINSize) get_size,
   return bytes;
 }
 
+/// From ptxas's report, such as "Function properties for NAME\n 0 bytes stack frame, 0 bytes spill
+/// stores, 0 bytes spill loads\nptxas info : Used 32 registers".
+cache::Resources resources_in(const std::string& log, const std::string& symbol) {
+  const std::size_t start = log.find("Function properties for " + symbol + "\n");
+  const auto number_after = [&](std::string_view words) {
+    const std::size_t at = log.find(words, start);
+    return at == std::string::npos ? 0 : std::strtoll(&log[at + words.size()], nullptr, 10);
+  };
+  return {number_after("Used "), number_after("stack frame, ")};
+}
+
 }  // namespace
 
 std::vector<std::string> toolkit_include_directories() {
@@ -71,6 +82,19 @@ Nvrtc::Nvrtc(int sm) : architecture_(fmt::format("sm_{}{}", sm, sm >= 90 ? "a" :
 }
 
 Compilation Nvrtc::compile(const Program& program, const std::function<bool()>& cancel) const {
+  return compile(program, cancel, false);
+}
+
+std::string Nvrtc::ptx(const Program& program) const {
+  Compilation compilation = compile(program, [] { return false; }, true);
+  if (compilation.status != Compilation::Status::ok)
+    fail("it does not compile:\n{}", compilation.log);
+  std::erase(compilation.image, '\0');
+  return compilation.image;
+}
+
+Compilation Nvrtc::compile(const Program& program, const std::function<bool()>& cancel,
+                           bool to_ptx) const {
   nvrtcProgram handle = create(program);
   const Finally destroy([&] { nvrtcDestroyProgram(&handle); });
   for (const std::string& entry : program.entries)
@@ -80,10 +104,13 @@ Compilation Nvrtc::compile(const Program& program, const std::function<bool()>& 
   };
   check(nvrtcSetFlowCallback(handle, should_cancel, const_cast<std::function<bool()>*>(&cancel)));
 
-  // We keep binaries ourselves, so NVRTC's cache would only add to the disk.
-  std::vector<std::string> options{"--std=c++20", "--gpu-architecture=" + architecture_,
-                                   "--device-as-default-execution-space", "--no-source-include",
-                                   "--no-cache"};
+  // We keep binaries ourselves, so NVRTC's cache would only add to the disk, and drop the report.
+  std::vector<std::string> options{"--std=c++20",
+                                   "--gpu-architecture=" + architecture_,
+                                   "--device-as-default-execution-space",
+                                   "--no-source-include",
+                                   "--no-cache",
+                                   "--ptxas-options=--verbose"};
   for (const std::string& directory : toolkit_include_directories())
     options.push_back("-I" + directory);
   options.insert(options.end(), program.source.options.begin(), program.source.options.end());
@@ -100,11 +127,13 @@ Compilation Nvrtc::compile(const Program& program, const std::function<bool()>& 
     return compilation;
   }
   compilation.status = Compilation::Status::ok;
-  compilation.image = fetch(handle, nvrtcGetCUBINSize, nvrtcGetCUBIN);
+  compilation.image = to_ptx ? fetch(handle, nvrtcGetPTXSize, nvrtcGetPTX)
+                             : fetch(handle, nvrtcGetCUBINSize, nvrtcGetCUBIN);
   for (const std::string& entry : program.entries) {
     const char* symbol = nullptr;
     check(nvrtcGetLoweredName(handle, entry.c_str(), &symbol));
     compilation.symbols.emplace_back(symbol);
+    compilation.resources.push_back(resources_in(compilation.log, symbol));
   }
   return compilation;
 }

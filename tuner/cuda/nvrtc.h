@@ -19,8 +19,13 @@ class Nvrtc final : public Compiler {
   const std::string& architecture() const override { return architecture_; }
   bool takes_turns() const override { return true; }
   Compilation compile(const Program& program, const std::function<bool()>& cancel) const override;
+  /// For people to read.
+  std::string ptx(const Program& program) const;
 
  private:
+  Compilation compile(const Program& program, const std::function<bool()>& cancel,
+                      bool to_ptx) const;
+
   std::string name_;
   std::string architecture_;
 };

@@ -1,6 +1,7 @@
 #include "tuner/trial/bench.h"
 
 #include "tuner/errors.h"
+#include "tuner/layout.h"
 #include "tuner/trial/statistics.h"
 
 namespace tiletune::detail {
@@ -29,6 +30,7 @@ Reply Bench::serve(const Request& request) {
       plans.emplace_back(device_, plan, checker_.arguments());
 
     if (request.kind == Request::Kind::race) return {.times = race(plans, request.rounds)};
+    if (request.kind == Request::Kind::time_copy) return {{.microseconds = time_copy()}};
     if (request.kind == Request::Kind::try_candidate) return {try_candidate(plans.at(0))};
     return {checker_.set_reference(plans.at(0), request.generate)};
   } catch (const OutOfMemory& error) {
@@ -49,10 +51,17 @@ Verdict Bench::try_candidate(const Executable& plan) {
   const Clock::time_point start = Clock::now();
   Verdict verdict = checker_.check(plan);
   if (verdict.status == status::ok) {
+    verdict.occupancy = plan.occupancy();
     verdict.microseconds =
         median(race({&plan, 1}, seconds_since(start) < slow_seconds ? 3 : 1).front());
   }
   return verdict;
+}
+
+double Bench::time_copy() {
+  return median(timer_.time(
+      device_.trial_stream(), 3, [&](int) { tools_.evict_l2(); },
+      [&](int) { checker_.restore(traffic_of(checker_.arguments()) / 2); }));
 }
 
 std::vector<std::vector<double>> Bench::race(std::span<const Executable> plans, int rounds) {

@@ -17,6 +17,7 @@ class Bench {
 
  private:
   Verdict try_candidate(const Executable& plan);
+  double time_copy();
   std::vector<std::vector<double>> race(std::span<const Executable> plans, int rounds);
 
   Device& device_;

@@ -110,6 +110,10 @@ void Checker::rewind() {
   }
 }
 
+void Checker::restore(std::size_t bytes) {
+  tools_.copy(work_.data(), snapshot_, std::min(round_up(bytes), arena_.bytes));
+}
+
 void Checker::launch(const Executable& plan, std::span<const Argument> arguments) {
   Stream stream(stream_);
   stream.allocator = this;

@@ -28,6 +28,8 @@ class Checker : private Allocator {
 
   /// Restores what a launch both reads and writes.
   void rewind();
+  /// Copies about so many bytes from the snapshot again, with a kernel that can be timed.
+  void restore(std::size_t bytes);
   void launch(const Executable& plan) { launch(plan, arguments_); }
 
  private:

@@ -117,6 +117,10 @@ Verdict Lab::try_candidate(const CompiledPlan& plan) {
       .verdict;
 }
 
+double Lab::time_copy() {
+  return ask({.kind = Request::Kind::time_copy}, patient_seconds).verdict.microseconds;
+}
+
 std::vector<std::vector<double>> Lab::race(const std::vector<CompiledPlan>& plans, int rounds) {
   Reply reply = ask({.kind = Request::Kind::race, .plans = plans, .rounds = rounds},
                     patient_seconds + deadline_factor * reference_seconds_);

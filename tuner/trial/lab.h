@@ -35,6 +35,8 @@ class Lab {
   bool has_reference() const { return reference_.has_value(); }
   Verdict try_candidate(const CompiledPlan& plan);
   std::vector<std::vector<double>> race(const std::vector<CompiledPlan>& plans, int rounds);
+  /// The microseconds of a plain copy that moves as many bytes as the call must, or 0.
+  double time_copy();
 
  private:
   void open_in_worker();

@@ -28,6 +28,7 @@ struct Verdict {
   std::string status = status::ok;
   std::string detail{};
   double microseconds = 0;
+  double occupancy = 0;
 };
 
 /// One problem, as a bench needs it.
@@ -41,7 +42,7 @@ struct TrialSetup {
 };
 
 struct Request {
-  enum class Kind : std::uint8_t { open, set_reference, try_candidate, race, close };
+  enum class Kind : std::uint8_t { open, set_reference, try_candidate, race, time_copy, close };
 
   Kind kind = Kind::close;
   std::vector<CompiledPlan> plans{};

@@ -17,7 +17,7 @@ Order Tools::order() {
   static const Source* const source = new Source(
       {.source = "#include <tiletune/tuner/trial.cuh>", .options = {"--minimal"}, .macros = true});
   Order order{source, {}, true};
-  for (const std::string name : {"generate", "measure", "compare", "evict_l2"}) {
+  for (const std::string name : {"generate", "measure", "compare", "copy_words", "evict_l2"}) {
     order.plan.launches.push_back({.entry = "tiletune::trial::" + name,
                                    .block = threads,
                                    .operands = std::vector<Operand>{}});
@@ -87,6 +87,10 @@ std::vector<trial::Findings> Tools::compare(std::span<const trial::Comparison> c
       launch(compare_tool, comparison.count, comparison, result++);
     }
   });
+}
+
+void Tools::copy(std::byte* to, const std::byte* from, std::size_t bytes) {
+  launch(copy_tool, bytes / 16, to, from, bytes / 16);
 }
 
 void Tools::evict_l2() {

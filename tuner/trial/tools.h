@@ -24,12 +24,21 @@ class Tools {
   /// Of the finite elements. Integers count as unsigned.
   trial::Magnitude measure(std::span<const std::byte> data, DType dtype);
   std::vector<trial::Findings> compare(std::span<const trial::Comparison> comparisons);
+  /// All three are multiples of 16.
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes);
   void evict_l2();
 
   static trial::Element element_of(DType dtype);
 
  private:
-  enum Tool : std::uint8_t { generate_tool, measure_tool, compare_tool, evict_tool, tool_count };
+  enum Tool : std::uint8_t {
+    generate_tool,
+    measure_tool,
+    compare_tool,
+    copy_tool,
+    evict_tool,
+    tool_count
+  };
 
   template <class... Parameters>
   void launch(Tool tool, std::size_t count, Parameters... parameters);

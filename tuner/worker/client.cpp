@@ -9,12 +9,12 @@
 #include <csignal>
 #include <cstring>
 
+#include "tuner/codec.h"
 #include "tuner/errors.h"
 #include "tuner/finally.h"
 #include "tuner/log.h"
 #include "tuner/subprocess.h"
 #include "tuner/worker/channel.h"
-#include "tuner/worker/protocol.h"
 
 namespace tiletune::detail {
 namespace {
@@ -89,7 +89,7 @@ Reply Worker::await_reply(double seconds) {
     keep_waiting();
   }
   const std::optional<std::string> message = receive_message(socket_);
-  return message ? decode_reply(*message) : explain_death();
+  return message ? decode<Reply>(*message) : explain_death();
 }
 
 Reply Worker::explain_death() {

@@ -8,13 +8,13 @@
 #include <cstdio>
 #include <thread>
 
+#include "tuner/codec.h"
 #include "tuner/cuda/cuda_device.h"
 #include "tuner/cuda/cupti_timer.h"
 #include "tuner/emulator/emulator.h"
 #include "tuner/errors.h"
 #include "tuner/trial/bench.h"
 #include "tuner/worker/channel.h"
-#include "tuner/worker/protocol.h"
 #include "tuner/worker/remote_compile.h"
 
 namespace tiletune::detail {
@@ -54,7 +54,8 @@ class Server {
   void run() {
     while (bench_ || wait_for_message(worker_socket, idle_milliseconds)) {
       const std::optional<std::string> message = receive_message(worker_socket);
-      if (!message || !send_message(worker_socket, encode(serve(decode_request(*message))))) return;
+      if (!message || !send_message(worker_socket, encode(serve(decode<Request>(*message)))))
+        return;
       if (failure_) return;
     }
   }
@@ -93,6 +94,10 @@ class Server {
 
 int main(int argc, char** argv) try {
   using namespace tiletune::detail;
+  if (argc == 2 && std::string_view(argv[1]) == "--version") {
+    std::printf("%s with CUPTI %u\n", TILETUNE_VERSION, cuda::cupti_version());
+    return 0;
+  }
   if (argc != 3) {
     std::fputs("tiletune-worker is started by the tiletune library, not by hand.\n", stderr);
     return 2;

@@ -8,13 +8,13 @@
 #include <cstring>
 #include <thread>
 
+#include "tuner/codec.h"
 #include "tuner/cuda/nvrtc.h"
 #include "tuner/errors.h"
 #include "tuner/finally.h"
 #include "tuner/subprocess.h"
 #include "tuner/worker/channel.h"
 #include "tuner/worker/client.h"
-#include "tuner/worker/protocol.h"
 
 namespace tiletune::detail {
 namespace {
@@ -46,13 +46,13 @@ std::optional<Compilation> compile_in_worker(const Compiler& compiler, const Pro
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
   const std::string reply = status == 0 ? contents_of(file) : "";
-  return reply.empty() ? std::nullopt : std::optional(decode_compilation(reply));
+  return reply.empty() ? std::nullopt : std::optional(decode<Compilation>(reply));
 } catch (const Unavailable&) {
   return std::nullopt;
 }
 
 void serve_compilation() {
-  const CompileRequest request = decode_compile_request(contents_of(worker_socket));
+  const CompileRequest request = decode<CompileRequest>(contents_of(worker_socket));
   const cuda::Nvrtc compiler(std::stoi(request.architecture.substr(std::strlen("sm_"))));
   const Program program{request.source, request.text, request.entries};
   const bool is_same = compiler.name() == request.compiler;

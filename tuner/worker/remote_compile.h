@@ -8,6 +8,14 @@
 
 namespace tiletune::detail {
 
+struct CompileRequest {
+  std::string compiler;
+  std::string architecture;
+  Source source;
+  std::string text;
+  std::vector<std::string> entries;
+};
+
 /// The argument that makes the worker compile the program in the file `worker_socket`, and replace
 /// it there with the result.
 inline constexpr const char* compile_command = "compile";

@@ -1,16 +1,20 @@
-#include "tuner/worker/protocol.h"
+#include "tuner/codec.h"
 
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "tuner/convert.h"
+#include "tuner/recipe.h"
+#include "tuner/trial/messages.h"
+#include "tuner/worker/remote_compile.h"
 
 namespace tiletune::detail {
 namespace {
 
 using Json = nlohmann::json;
 
-/// Each type's fields, listed once for both directions. A value travels as the array of them.
+// Each type's fields, listed once for both directions. A value travels as the array of them.
+
+// These are stored, so they are part of the cache's format.
 auto fields(Dim3& v) { return std::tie(v.x, v.y, v.z); }
 auto fields(Scratch& v) { return std::tie(v.dtype, v.sizes, v.zeroed); }
 auto fields(Operand& v) { return std::tie(v.source, v.index, v.value, v.sizes, v.strides); }
@@ -19,6 +23,21 @@ auto fields(Launch& v) {
 }
 auto fields(Plan& v) { return std::tie(v.scratch, v.launches); }
 auto fields(Argument& v) { return std::tie(v.role, v.tensor, v.value, v.symbol); }
+auto fields(Source& v) { return std::tie(v.text, v.headers, v.options, v.macros, v.digest); }
+auto fields(Parameter& v) { return std::tie(v.name, v.values); }
+auto fields(Algorithm& v) { return std::tie(v.name, v.space); }
+auto fields(KernelSpec& v) {
+  return std::tie(v.entry, v.algorithms, v.tolerance, v.tolerance_of_largest, v.generate_data,
+                  v.ignored_sizes);
+}
+auto fields(Candidate& v) { return std::tie(v.algorithm, v.choices); }
+auto fields(Sketch& v) { return std::tie(v.pattern, v.quantiles, v.sorted, v.distinct, v.repeats); }
+auto fields(Recipe& v) {
+  return std::tie(v.arguments, v.plans, v.candidates, v.starts, v.reference, v.spec, v.sketches);
+}
+
+// These only go to the worker, which is always of the same build.
+auto fields(cache::Resources& v) { return std::tie(v.registers, v.spilled_bytes); }
 auto fields(cache::Function& v) { return std::tie(v.id, v.symbol, v.signature, v.binary); }
 auto fields(CompiledPlan& v) { return std::tie(v.plan, v.functions); }
 auto fields(TrialSetup& v) {
@@ -27,12 +46,11 @@ auto fields(TrialSetup& v) {
 auto fields(Request& v) {
   return std::tie(v.kind, v.plans, v.generate, v.rounds, v.setup, v.snapshot);
 }
-auto fields(Source& v) { return std::tie(v.headers, v.options); }
 auto fields(CompileRequest& v) {
   return std::tie(v.compiler, v.architecture, v.source, v.text, v.entries);
 }
-auto fields(Compilation& v) { return std::tie(v.status, v.log, v.image, v.symbols); }
-auto fields(Verdict& v) { return std::tie(v.status, v.detail, v.microseconds); }
+auto fields(Compilation& v) { return std::tie(v.status, v.log, v.image, v.symbols, v.resources); }
+auto fields(Verdict& v) { return std::tie(v.status, v.detail, v.microseconds, v.occupancy); }
 auto fields(Reply& v) { return std::tie(v.verdict, v.times, v.timer, v.obstacle); }
 
 template <class T>
@@ -108,8 +126,8 @@ struct Codec {
 
   static Json put(const char* const& symbol) { return symbol == nullptr ? Json() : Json(symbol); }
   static void get(const Json& json, const char*& symbol) {
-    static std::set<std::string> symbols;  // An Argument does not own its symbol.
-    if (!json.is_null()) symbol = symbols.insert(json.get<std::string>()).first->c_str();
+    // An Argument does not own its symbol.
+    if (!json.is_null()) symbol = interned(json.get<std::string>());
   }
 
   static Json put(const std::shared_ptr<const cache::Binary>& binary) {
@@ -121,31 +139,30 @@ struct Codec {
   }
 };
 
-std::string pack(const Json& json) {
-  std::string message;
-  Json::to_msgpack(json, message);
-  return message;
+}  // namespace
+
+template <class T>
+std::string encode(const T& value) {
+  std::string bytes;
+  Json::to_msgpack(Codec::put(value), bytes);
+  return bytes;
 }
 
 template <class T>
-T unpack(const std::string& message) {
+T decode(const std::string& bytes) {
   T value;
-  Codec::get(Json::from_msgpack(message), value);
+  Codec::get(Json::from_msgpack(bytes), value);
   return value;
 }
 
-}  // namespace
-
-std::string encode(const CompileRequest& request) { return pack(Codec::put(request)); }
-std::string encode(const Compilation& compilation) { return pack(Codec::put(compilation)); }
-CompileRequest decode_compile_request(const std::string& message) {
-  return unpack<CompileRequest>(message);
-}
-Compilation decode_compilation(const std::string& message) { return unpack<Compilation>(message); }
-
-std::string encode(const Request& request) { return pack(Codec::put(request)); }
-std::string encode(const Reply& reply) { return pack(Codec::put(reply)); }
-Request decode_request(const std::string& message) { return unpack<Request>(message); }
-Reply decode_reply(const std::string& message) { return unpack<Reply>(message); }
+#define TILETUNE_ENCODED(T)              \
+  template std::string encode(const T&); \
+  template T decode(const std::string&);
+TILETUNE_ENCODED(Source)
+TILETUNE_ENCODED(Recipe)
+TILETUNE_ENCODED(CompileRequest)
+TILETUNE_ENCODED(Compilation)
+TILETUNE_ENCODED(Request)
+TILETUNE_ENCODED(Reply)
 
 }  // namespace tiletune::detail

@@ -1,10 +1,11 @@
-#include "cli/inputs.h"
+#include "cli/workload/inputs.h"
 
 #include <cstring>
 #include <numeric>
 #include <random>
 
 #include "tuner/convert.h"
+#include "tuner/device.h"
 
 namespace tiletune::cli {
 namespace {
@@ -24,7 +25,7 @@ Dims storage_sizes(const InputSpec& spec) {
   return sizes;
 }
 
-TensorView view_of(const Tensor& storage, const InputSpec& spec) {
+TensorView view_of(const TensorView& storage, const InputSpec& spec) {
   if (spec.layout == Layout::offset) {
     return storage.as_strided(spec.shape, TensorView(nullptr, spec.dtype, spec.shape).strides(), 1);
   }
@@ -62,10 +63,8 @@ void draw_labels(const TensorView& view, std::int64_t count, std::mt19937_64& ra
   }
 }
 
-}  // namespace
-
-Input::Input(const InputSpec& spec, unsigned seed)
-    : storage(storage_sizes(spec), spec.dtype), view(view_of(storage, spec)) {
+void fill_input(const Tensor& storage, const InputSpec& spec, unsigned seed) {
+  const TensorView view = view_of(storage, spec);
   std::mt19937_64 random(seed);
   std::vector<std::byte> host(storage.extent().size());
   const std::size_t element = size_of(spec.dtype);
@@ -88,6 +87,34 @@ Input::Input(const InputSpec& spec, unsigned seed)
     }
   }
   storage.write(host.data(), spec.dtype, storage.numel());
+}
+
+}  // namespace
+
+TensorView Memory::tensor(const Dims& sizes, DType dtype) {
+  if (!is_imaginary_) return tensors_.emplace_back(sizes, dtype);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): never followed
+  const TensorView view(reinterpret_cast<const void*>(next_address_), dtype, sizes);
+  next_address_ += detail::round_up(view.extent().size() + 1);
+  return view;
+}
+
+TensorView Memory::seed_for(const TensorView& result) {
+  return input({.shape = result.sizes(), .dtype = result.dtype()}, 99);
+}
+
+std::vector<TensorView> Memory::inputs(const Case& workload_case) {
+  std::vector<TensorView> views;
+  views.reserve(workload_case.inputs.size());
+  for (const InputSpec& spec : workload_case.inputs)
+    views.push_back(spec.value ? TensorView() : input(spec, views.size()));
+  return views;
+}
+
+TensorView Memory::input(const InputSpec& spec, unsigned seed) {
+  const TensorView storage = tensor(storage_sizes(spec), spec.dtype);
+  if (!is_imaginary_) fill_input(tensors_.back(), spec, seed);
+  return view_of(storage, spec);
 }
 
 }  // namespace tiletune::cli

@@ -1,0 +1,51 @@
+#include "cli/catalogue.h"
+
+#include <algorithm>
+
+#include "cache/hash.h"
+#include "cli/misuse.h"
+#include "tuner/errors.h"
+
+namespace tiletune::cli {
+
+bool Filter::admits(const cache::Dossier& dossier) const {
+  const cache::Key& key = dossier.key;
+  const std::string text = dossier.name + "\n" + title_of(key);
+  const auto is_found = [&](const std::string& word) {
+    return text.find(word) != std::string::npos || word == id_of(key);
+  };
+  return (kernel.empty() || kernel == key.kernel) &&
+         (key.gpu + "\n" + key.architecture).find(gpu) != std::string::npos &&
+         std::ranges::all_of(words, is_found);
+}
+
+std::string id_of(const cache::Key& key) {
+  return cache::hash(fmt::format("{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}", key.kernel, key.problem,
+                                 key.version, key.source, key.options, key.compiler,
+                                 key.architecture, key.gpu))
+      .substr(0, 8);
+}
+
+std::string title_of(const cache::Key& key) {
+  return fmt::format("{}({})", key.kernel, key.problem);
+}
+
+cache::Database open_existing(const std::filesystem::path& path, bool writable) {
+  if (!std::filesystem::exists(path)) throw Misuse("there is no cache \"{}\"", path.string());
+  try {
+    return {path, writable};
+  } catch (const cache::Failure& failure) {
+    detail::fail("cannot use the cache {}: {}", path.string(), failure.what());
+  }
+}
+
+std::vector<cache::Dossier> find_problems(const cache::Database& database, const Filter& filter) {
+  std::vector<cache::Dossier> found;
+  for (const cache::Key& key : database.keys()) {
+    cache::Dossier dossier = database.dossier(key);
+    if (filter.admits(dossier)) found.push_back(std::move(dossier));
+  }
+  return found;
+}
+
+}  // namespace tiletune::cli

@@ -1,0 +1,51 @@
+#include "cli/output.h"
+
+#include <fmt/core.h>
+
+#include "cli/catalogue.h"
+
+namespace tiletune::cli {
+
+void print_json(const Json& json) {
+  fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+Json to_json(const cache::Dossier& dossier) {
+  const auto& [key, name, trials, winner, miss] = dossier;
+  Json json{{"id", id_of(key)},        {"name", name},   {"kernel", key.kernel},
+            {"problem", key.problem},  {"gpu", key.gpu}, {"architecture", key.architecture},
+            {"compiler", key.compiler}};
+  if (miss) json["misses"] = miss->count;
+  if (!winner) return json;
+  json.update({{"winner", winner->candidate},
+               {"microseconds", winner->microseconds},
+               {"default_microseconds", winner->default_microseconds},
+               {"timer", winner->timer},
+               {"search", winner->search},
+               {"finished", winner->finished}});
+  return json;
+}
+
+double gain_of(const cache::Winner& winner) {
+  return winner.microseconds > 0 ? winner.default_microseconds / winner.microseconds : 0;
+}
+
+std::string summary(const cache::Winner& winner) {
+  const std::string gain = gain_of(winner) > 0 ? fmt::format("{:.2f}x", gain_of(winner)) : "-";
+  return fmt::format("{:10.2f} us  {:>6} the default  {}{}", winner.microseconds, gain,
+                     winner.candidate, winner.finished ? "" : "  (the search is unfinished)");
+}
+
+std::string count_of(std::size_t count, std::string_view one, std::string_view several) {
+  if (count == 1) return fmt::format("1 {}", one);
+  return several.empty() ? fmt::format("{} {}s", count, one) : fmt::format("{} {}", count, several);
+}
+
+std::string size_text(double bytes) {
+  if (bytes < 0x1p10) return fmt::format("{:.0f} bytes", bytes);
+  if (bytes < 0x1p20) return fmt::format("{:.1f} KiB", bytes / 0x1p10);
+  return bytes < 0x1p30 ? fmt::format("{:.1f} MiB", bytes / 0x1p20)
+                        : fmt::format("{:.1f} GiB", bytes / 0x1p30);
+}
+
+}  // namespace tiletune::cli

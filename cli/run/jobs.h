@@ -1,0 +1,28 @@
+// What `run` has to tune: the cases of a workload file, or the misses in a cache.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tuner/selection.h"
+
+namespace tiletune::cli {
+
+using Tune = std::function<detail::Selection(const detail::Call&)>;
+
+struct Job {
+  std::string name;
+  /// A miss is for one model of GPU, as a key has it. A case, for which this is empty, is for any.
+  std::string gpu;
+  /// Throws `Misuse` if the job is mistaken.
+  std::function<void()> check;
+  /// Passes each of its calls to `tune`, on the current device.
+  std::function<void(const Tune& tune)> perform;
+};
+
+/// Those whose names match `only`, in an order that is the same for every rank. Throws `Misuse`.
+std::vector<Job> read_jobs(const std::filesystem::path& path, const std::string& only);
+
+}  // namespace tiletune::cli

@@ -1,0 +1,51 @@
+// Workload files. docs/workloads.md describes the format.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/workload/field.h"
+#include "tiletune/argument.h"
+
+namespace tiletune::cli {
+
+enum class Layout : std::uint8_t { contiguous, transposed, sliced, offset, expanded };
+enum class Fill : std::uint8_t { normal, uniform, randint, labels, sorted };
+
+struct InputSpec {
+  Dims shape{};
+  DType dtype = DType::float32;
+  Layout layout = Layout::contiguous;
+  Fill fill = Fill::normal;
+  /// `high` for randint and sorted, and `count` for labels.
+  std::int64_t amount = 0;
+
+  /// If it is a number, and no tensor.
+  std::optional<Scalar> value{};
+};
+
+/// One point of an entry's sweep.
+struct Case {
+  /// It refers to this case, and must not outlive it.
+  Field field() const { return {*entry, place, &variables}; }
+
+  std::string name;
+  std::string place;
+  std::shared_ptr<const Json> entry;
+  Json variables;
+  /// That of the file, to which its paths are relative.
+  std::filesystem::path directory;
+  std::vector<InputSpec> inputs{};
+};
+
+/// Throws `Misuse`, naming the case and the field. An operator's own arguments are not yet checked.
+std::vector<Case> read_workload(const std::filesystem::path& path);
+
+/// Throws `Misuse`.
+std::string read_text(const std::filesystem::path& path);
+
+}  // namespace tiletune::cli

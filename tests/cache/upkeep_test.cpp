@@ -1,0 +1,70 @@
+#include "cache/upkeep.h"
+
+#include <fmt/core.h>
+
+#include <random>
+#include <set>
+
+#include "cache/hash.h"
+#include "tests/support/fixture.h"
+
+namespace tiletune::test {
+namespace {
+
+/// Few different values, so that the caches overlap and tie in every way.
+cache::Database random_cache(std::mt19937& random) {
+  const auto pick = [&] { return std::to_string(random() % 2); };
+  cache::Database database({}, true);
+  for (int i = 0; i < 4; ++i) {
+    const cache::Key key{"kernel", "", std::to_string(random() % 4), 0, "", "", "", "", ""};
+    const std::string code = pick();
+    const cache::Recipe recipe{cache::hash(code), code};
+    const cache::Winner winner{.candidate = pick(),
+                               .space = "",
+                               .finished = pick() == "1",
+                               .microseconds = std::stod(pick()),
+                               .recipe = recipe,
+                               .tuned_at = pick()};
+    database.save_source(code);
+    database.save(key, std::vector<cache::Trial>{{pick(), pick()}},
+                  pick() == "1" ? std::optional(winner) : std::nullopt);
+    if (pick() == "1") database.save(key, cache::Miss{std::stoi(pick()), "", true, recipe});
+    database.save(
+        std::vector<cache::Function>{{pick(), "", "", std::make_shared<cache::Binary>(pick())}});
+  }
+  return database;
+}
+
+std::multiset<std::string> contents_of(const cache::Database& database) {
+  std::multiset<std::string> rows;
+  for (const char* query :
+       {"problem || candidate || status FROM problems JOIN trials ON id = problem_id",
+        "problem || candidate || finished || microseconds || tuned_at || plans FROM problems JOIN "
+        "winners ON id = problem_id",
+        "problem || count || plans FROM problems JOIN misses ON id = problem_id",
+        "id || checksum FROM functions", "checksum FROM binaries", "hash FROM sources"}) {
+    for (cache::Statement row = database.connection().prepare(fmt::format("SELECT {}", query));
+         row.step();)
+      rows.insert(query + row.text());
+  }
+  return rows;
+}
+
+TEST(Merging, GivesOneResultInAnyOrderAtOnceOrInSteps) {
+  std::mt19937 random(1);
+  for (int repeat = 0; repeat < 40; ++repeat) {
+    std::vector<cache::Database> parts;
+    while (parts.size() < 3) parts.push_back(random_cache(random));
+    cache::Database at_once({}, true);
+    merge(at_once, parts);
+    ASSERT_FALSE(at_once.keys().empty());
+
+    std::ranges::shuffle(parts, random);
+    cache::Database in_steps({}, true);
+    for (const int i : {0, 1, 2, 0}) merge(in_steps, {&parts[i], 1});
+    EXPECT_EQ(contents_of(in_steps), contents_of(at_once));
+  }
+}
+
+}  // namespace
+}  // namespace tiletune::test

@@ -1,0 +1,116 @@
+"""Tuning ahead of time for Python programs, and search strategies."""
+
+import json
+import subprocess
+
+import pytest
+import torch
+
+import tiletune
+from first_use import measure
+from support import ROOT, environment, randn
+
+TUNE_OFFLINE = ROOT / "build/tune-offline"
+
+
+def tune_offline(*arguments):
+    command = [TUNE_OFFLINE, *arguments, "--json"]
+    result = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def scale_kernel():
+    return tiletune.Kernel(
+        (ROOT / "examples/scale.cu").read_text(),
+        "scale",
+        space={"threads": [128, 64, 256], "vec": [4, 1, 2]},
+        valid=lambda c, p: c["threads"] * c["vec"] <= 512,
+        grid=lambda c, p: tiletune.ceil_div(p.numel(0), c["threads"] * c["vec"]),
+        out=1,
+    )
+
+
+def program():
+    """Makes calls that examples/workload.json describes."""
+    x = randn(16, 64, dtype=torch.float16)
+    torch.testing.assert_close(tiletune.softmax(x, -1), x.softmax(-1))
+    x, bias = randn(8, 96), randn(96)
+    gated = tiletune.fuse(lambda x, bias: tiletune.silu(x + bias) * x)(x, bias)
+    torch.testing.assert_close(gated, torch.nn.functional.silu(x + bias) * x)
+    x, y = randn(1000), randn(1000, seed=1)
+    scale_kernel()(x, y, 3.0)
+    torch.testing.assert_close(y, x * 3)
+
+
+@pytest.fixture
+def restore_settings():
+    before = tiletune.settings()
+    yield
+    tiletune.configure(**before)
+
+
+@pytest.mark.parametrize("source", ["misses", "workload"])
+def test_a_shipped_cache_serves_a_strict_program(source, restore_settings, tuning, tmp_path):
+    jobs = ROOT / "examples/workload.json"
+    if source == "misses":
+        jobs = tmp_path / "misses.sqlite"
+        tiletune.configure(mode="cached", misses=jobs)
+        program()
+    shipped = tmp_path / "shipped.sqlite"
+    options = ["--cache", shipped, "--only", "64|96|1000", "--max-candidates", "2"]
+    assert tune_offline("run", jobs, *options)["tuned"] == 3
+    shipped.chmod(0o444)
+
+    before = tuning()
+    tiletune.configure(mode="strict", cache=tmp_path / "own.sqlite", shipped_caches=[shipped])
+    program()
+    assert tuning() == before | {"reused": before["reused"] + 3}
+
+
+def test_an_expression_in_a_workload_has_the_key_of_pythons(tuning, tmp_path):
+    texts = ["-2 * x ** 2 + (1 - 0.5) * n", "where(0 < x, exp(x) / exp(x), x // 3)"]
+    inputs = [{"name": "x", "shape": [5], "dtype": "float"}, {"name": "n", "value": 2}]
+    case = {"name": "f", "op": "fuse", "args": {"expression": texts, "name": "f"}, "inputs": inputs}
+    (tmp_path / "w.json").write_text(json.dumps([case]))
+    tune_offline("run", tmp_path / "w.json", "--max-candidates", "1")
+
+    def f(x, n):
+        return [eval(text, vars(tiletune) | {"x": x, "n": n}) for text in texts]
+
+    tiletune.configure(mode="strict")
+    x = randn(5)
+    torch.testing.assert_close(tiletune.fuse(f)(x, 6)[0], -2 * x**2 + 3)
+    assert tuning()["reused"] == 1
+
+
+def test_a_strategy_in_python_chooses_what_is_tried(restore_settings, tuning):
+    seen = []
+
+    def only_narrow(trials):
+        narrow = [i for i, (_, config) in enumerate(trials.candidates) if config["threads"] == 64]
+        seen.extend([trials, trials.candidates[trials.starts[0]], trials.time(narrow)])
+
+    tiletune.configure(strategy=only_narrow, search="random")
+    assert tiletune.settings()["strategy"] is only_narrow
+    scale_kernel()(randn(9), randn(9), 2.0)
+    trials, default, times = seen
+    assert default == ("", {"threads": 128, "vec": 4})
+    assert len(times) == 3 and min(times) > 0
+    assert tuning()["timed"] == 4
+    with pytest.raises(RuntimeError, match="the search is over"):
+        trials.time([0])
+
+    tiletune.configure(strategy=lambda trials: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        scale_kernel()(randn(99), randn(99), 2.0)
+
+
+def test_the_first_use_benchmark_compares_winners(tuning):
+    figures = measure(
+        TUNE_OFFLINE, ROOT / "examples/workload.json", "scale.*1000", 2, environment()
+    )
+    [(name, case)] = figures.items()
+    assert name.startswith("scale")
+    assert len(case.over_best) == len(case.seconds) == 2
+    assert min(case.over_best) >= 1
