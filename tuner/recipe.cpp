@@ -24,12 +24,24 @@ cache::Recipe sealed(const Recipe& recipe, const std::string& code) {
   return {cache::hash(code), cache::hash(bytes) + bytes};
 }
 
+/// A rule may hold what only its own language may copy, such as a Python object.
+KernelSpec without_rules(const KernelSpec& spec) {
+  KernelSpec plain{.entry = spec.entry,
+                   .tolerance = spec.tolerance,
+                   .tolerance_of_largest = spec.tolerance_of_largest,
+                   .generate_data = spec.generate_data,
+                   .ignored_sizes = spec.ignored_sizes};
+  for (const Algorithm& algorithm : spec.algorithms)
+    plain.algorithms.push_back({algorithm.name, algorithm.space});
+  return plain;
+}
+
 Recipe recipe_of_miss(const Call& call, const Space& space, bool reads_data) {
   Recipe recipe{.arguments = without_addresses(call.arguments),
                 .candidates = space.valid_candidates(max_recipe_candidates),
                 .starts = space.starts(),
                 .reference = space.reference_plan(),
-                .spec = call.definition.spec};
+                .spec = without_rules(call.definition.spec)};
   for (const Candidate& start : recipe.starts) {
     if (std::ranges::count(recipe.candidates, start) == 0) recipe.candidates.push_back(start);
   }

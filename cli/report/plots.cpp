@@ -86,7 +86,7 @@ class Plotter {
   }
 
   std::string axes() const {
-    std::string text = label(2, plot_height - 6, "start", "µs");
+    std::string text = label(left_edge - 5, bottom_edge + 18, "end", "µs");
     for (const double share : {0.0, 1.0 / 3, 2.0 / 3, 1.0}) {
       const double time = low_ * std::pow(high_ / low_, share);
       const int decimals = time < 10 ? 2 : time < 100 ? 1 : 0;
