@@ -1,3 +1,4 @@
+#include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_reduce.cuh>
 #include <cub/device/device_scan.cuh>
 
@@ -13,6 +14,13 @@ cudaError_t cub_sum(void* scratch, std::size_t& bytes, const float* x, float* y,
 cudaError_t cub_cumsum(void* scratch, std::size_t& bytes, const float* x, float* y, int count,
                        cudaStream_t stream) {
   return cub::DeviceScan::InclusiveSum(scratch, bytes, x, y, count, stream);
+}
+
+cudaError_t cub_sort(void* scratch, std::size_t& bytes, const float* x, float* y,
+                     const std::int64_t* places, std::int64_t* indices, int count,
+                     cudaStream_t stream) {
+  return cub::DeviceRadixSort::SortPairs(scratch, bytes, x, y, places, indices, count, 0, 32,
+                                         stream);
 }
 
 }  // namespace tiletune::peers

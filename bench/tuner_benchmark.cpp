@@ -44,7 +44,7 @@ void open_large_cache(benchmark::State& state) {
   cache::Database(path, true).all_winners();
   cache::Connection(path, true).execute(R"sql(
     WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)
-    INSERT INTO problems SELECT i, 'softmax', 'class ' || (i / 1000), 'problem ' || i, 0, 'source', '', 'compiler', 'sm', 'gpu', '', 0 FROM n;
+    INSERT INTO problems SELECT i, 'softmax', 'class ' || (i / 1000), 'problem ' || i, 0, 'source', '', 'compiler', 'sm', 'gpu', '', 0, '' FROM n;
     INSERT INTO winners SELECT id, 'threads=256', 'space', 1, 'cupti', 1, 1, 1, '', '', '', zeroblob(300), '' FROM problems)sql");
   while (state.KeepRunning()) {
     if (cache::Database(path, true).winners_of_problem(wanted).size() != 1)

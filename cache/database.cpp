@@ -241,15 +241,18 @@ void Database::set_name(const Key& key, const std::string& name) {
       .step();
 }
 
-void Database::start_afresh(const Key& key, std::int64_t retune) {
+void Database::start_afresh(const Key& key, std::int64_t retune, const std::string& rules) {
   connection_.transaction([&] {
     const std::int64_t problem = add_problem(key);
-    if (!connection_
-             .prepare("UPDATE problems SET retune = ?1 WHERE id = ?2 AND retune != ?1 RETURNING id")
-             .bind(retune, problem)
-             .step()) {
-      return;
-    }
+    const auto changes = [&](std::string_view update, const auto& value) {
+      return connection_
+          .prepare(fmt::format("UPDATE problems SET {} AND id = ?2 RETURNING id", update))
+          .bind(value, problem)
+          .step();
+    };
+    changes("rules = ?1 WHERE rules = '' AND ?1 != ''", rules);
+    const bool has_new_rules = changes("rules = ?1 WHERE ?1 NOT IN (rules, '')", rules);
+    if (!changes("retune = ?1 WHERE ?1 NOT IN (retune, 0)", retune) && !has_new_rules) return;
     clear("trials", problem);
     connection_.prepare("UPDATE winners SET finished = 0 WHERE problem_id = ?")
         .bind(problem)

@@ -46,8 +46,9 @@ class Database {
   void save_source(const std::string& code);
   void set_name(const Key& key, const std::string& name);
 
-  /// Forgets the trials and marks the winner unfinished, unless this `Run::retune` has done so.
-  void start_afresh(const Key& key, std::int64_t retune);
+  /// Forgets the trials and marks the winner unfinished: if `retune`, as in `Run`, has not done so
+  /// yet; or if `rules`, a hash of a workload's formulas, is not what it was.
+  void start_afresh(const Key& key, std::int64_t retune, const std::string& rules);
   void remove(const Key& key);
 
   const Connection& connection() const { return connection_; }

@@ -110,8 +110,10 @@ struct Run {
   std::string workload;
   std::int64_t shard = 0;
   std::int64_t shards = 1;
-  /// Not 0 if it replaces earlier winners. The problems that it has started afresh bear the same.
+  /// Not 0 while it replaces earlier winners. The problems that it has started afresh bear the
+  /// same.
   std::int64_t retune = 0;
+  /// With no case left or failed.
   bool finished = false;
 };
 

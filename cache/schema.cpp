@@ -22,6 +22,7 @@ CREATE TABLE problems (
   gpu TEXT NOT NULL,
   name TEXT NOT NULL DEFAULT '',
   retune INTEGER NOT NULL DEFAULT 0,
+  rules TEXT NOT NULL DEFAULT '',
   UNIQUE (kernel, size_class, problem, version, source, options, compiler, architecture, gpu)
 );
 CREATE TABLE trials (

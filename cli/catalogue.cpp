@@ -1,6 +1,7 @@
 #include "cli/catalogue.h"
 
 #include <algorithm>
+#include <fstream>
 
 #include "cache/hash.h"
 #include "cli/misuse.h"
@@ -28,6 +29,15 @@ std::string id_of(const cache::Key& key) {
 
 std::string title_of(const cache::Key& key) {
   return fmt::format("{}({})", key.kernel, key.problem);
+}
+
+bool is_database(const std::filesystem::path& path) {
+  constexpr std::string_view magic = "SQLite format 3";
+  std::string start(magic.size(), '\0');
+  // A pipe can be read only once.
+  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored))
+    std::ifstream(path).read(start.data(), std::ssize(start));
+  return start == magic;
 }
 
 cache::Database open_existing(const std::filesystem::path& path, bool writable) {

@@ -26,6 +26,8 @@ std::string id_of(const cache::Key& key);
 /// Such as "softmax(in float16[3, 64], out float16[3, 64])".
 std::string title_of(const cache::Key& key);
 
+bool is_database(const std::filesystem::path& path);
+
 /// Throws `Misuse` if the file is missing, and `Error` if it cannot be used. It creates nothing.
 cache::Database open_existing(const std::filesystem::path& path, bool writable = false);
 

@@ -27,7 +27,8 @@ struct ExplainOptions {
 };
 
 struct PruneOptions {
-  std::optional<std::int64_t> max_bytes;
+  std::optional<double> max_bytes;
+  bool superseded = false;
   bool dry_run = false;
 };
 

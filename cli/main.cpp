@@ -11,7 +11,7 @@ class CommandLine {
  public:
   CommandLine() {
     app_.set_version_flag("--version", TILETUNE_VERSION);
-    app_.require_subcommand(1);
+    app_.require_subcommand(0, 1);
     app_.fallthrough();
     app_.footer("Every command takes --cache PATH, --device cuda|emulator and --json.");
     // It names the file of misses too, where TILETUNE_MISSES would have named another.
@@ -31,6 +31,11 @@ class CommandLine {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? success : misuse;
+    }
+    if (!action_) throw Misuse("it needs a command\n{}", app_.help());
+    for (const std::string& word : filter_.words) {
+      if (is_database(word))
+        throw Misuse("{0} would be searched for; to read it, say --cache {0}", word);
     }
     settings_.device = detail::parse_backend(device_);
     settings_.search = detail::parse_search(search_);
@@ -112,11 +117,17 @@ class CommandLine {
         ->required()
         ->type_name("FILE");
 
+    const std::map<std::string, double> units{{"k", 1e3}, {"kb", 1e3}, {"kib", 0x1p10},
+                                              {"m", 1e6}, {"mb", 1e6}, {"mib", 0x1p20},
+                                              {"g", 1e9}, {"gb", 1e9}, {"gib", 0x1p30}};
     CLI::App& command = add("prune", "Remove stale entries from the cache",
                             [this] { return prune(prune_, json_); });
     command.add_option("--max-size", prune_.max_bytes, "Then shrink it to this, such as 500MB")
         ->type_name("SIZE")
-        ->transform(CLI::AsSizeValue(true).description(""));
+        ->transform(CLI::AsNumberWithUnit(units).description(""));
+    command.add_flag("--superseded", prune_.superseded,
+                     "Also the winners of your kernels that have later ones, of the same name and "
+                     "another source");
     command.add_flag("--dry-run", prune_.dry_run, "Only say what would be removed");
 
     add("doctor", "Check the driver, NVRTC, CUPTI, the worker and the caches",

@@ -42,6 +42,7 @@ ExitCode merge(const std::vector<std::filesystem::path>& files, bool json) {
   if (path.empty()) throw Misuse("merge needs a cache to write; name one with --cache");
   std::vector<cache::Database> parts;
   for (const std::filesystem::path& file : files) {
+    if (file.extension() == ".lock") continue;  // Each cache has one beside it.
     cache::Database part = open_existing(file);
     std::error_code absent;
     // A pattern such as *.sqlite may match the target, which has its own contents already.

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <cmath>
 #include <map>
 
 #include "cache/upkeep.h"
@@ -14,7 +15,7 @@ namespace tiletune::cli {
 namespace {
 
 // An empty cache is not much smaller, so less than this is surely a size that lacks its unit.
-constexpr std::int64_t least_size = 128 << 10;
+constexpr double least_size = 128 << 10;
 
 /// The numbers of "NVRTC 13.0", or nothing for another compiler.
 std::optional<std::pair<int, int>> nvrtc_version(const std::string& compiler) {
@@ -34,8 +35,9 @@ bool is_built_in(const detail::Source& source) {
 
 class Staleness {
  public:
-  Staleness(const cache::Database& database, std::span<const cache::Dossier> problems)
-      : database_(database) {
+  Staleness(const cache::Database& database, std::span<const cache::Dossier> problems,
+            bool counts_superseded)
+      : database_(database), counts_superseded_(counts_superseded) {
     for (const cache::Dossier& dossier : problems) {
       std::string& latest = latest_[without_code(dossier.key)];
       if (dossier.winner) latest = std::max(latest, dossier.winner->tuned_at);
@@ -51,8 +53,9 @@ class Staleness {
     const Facts& source = facts_of(winner ? winner->recipe : miss.value().recipe);
     if (!source.is_current) return "it is from another version of tiletune";
     // Different fused expressions share a name, and our own kernels change only with the version.
-    if (winner && !source.is_built_in && winner->tuned_at < latest_.at(without_code(key)))
-      return "the kernel has since been changed and tuned again";
+    if (counts_superseded_ && winner && !source.is_built_in &&
+        winner->tuned_at < latest_.at(without_code(key)))
+      return "a kernel of that name and another source was tuned later";
     return std::nullopt;
   }
 
@@ -76,6 +79,7 @@ class Staleness {
   }
 
   const cache::Database& database_;
+  bool counts_superseded_;
   const std::optional<std::pair<int, int>> nvrtc_ = nvrtc_version(detail::cuda::Nvrtc(0).name());
   std::map<cache::Key, std::string> latest_;
   std::map<std::string, Facts> facts_;
@@ -84,7 +88,7 @@ class Staleness {
 }  // namespace
 
 ExitCode prune(const PruneOptions& options, bool json) {
-  if (options.max_bytes && *options.max_bytes < least_size) {
+  if (options.max_bytes && !(*options.max_bytes >= least_size)) {
     throw Misuse("--max-size is {} bytes, and must be at least {}; give it a unit, as in 500MB",
                  *options.max_bytes, size_text(least_size));
   }
@@ -100,14 +104,15 @@ ExitCode prune(const PruneOptions& options, bool json) {
   };
   database.connection().execute("BEGIN IMMEDIATE");
   const std::vector<cache::Dossier> problems = find_problems(database, {});
-  Staleness staleness(database, problems);
+  Staleness staleness(database, problems, options.superseded);
   std::vector<cache::Key> stale;
   for (const cache::Dossier& dossier : problems) {
     if (const auto reason = staleness.of(dossier)) note(stale.emplace_back(dossier.key), *reason);
   }
   cache::remove_problems(database, stale);
   if (options.max_bytes) {
-    for (const cache::Key& key : cache::shrink(database, *options.max_bytes))
+    for (const cache::Key& key :
+         cache::shrink(database, std::llround(std::min(*options.max_bytes, 1e18))))
       note(key, "there is no room for it");
   }
   const std::uintmax_t estimate = cache::bytes_in_use(database);

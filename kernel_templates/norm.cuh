@@ -61,7 +61,11 @@ __global__ void __launch_bounds__(Config::threads)
       // The mean of the deviations is what rounding took from the first estimate.
       const auto count = cast<T>(lines.count(tile));
       const auto share = 1 / maximum(count, T{1});
-      const auto estimate = sum<Config::axis>(v) * share;
+      // Rounded once: fused into each of its two uses, it could be two different numbers.
+      const auto rounded_product = [](T a, T b) -> T {
+        return sizeof(T) == 4 ? __fmul_rn(a, b) : __dmul_rn(a, b);
+      };
+      const auto estimate = map(rounded_product, sum<Config::axis>(v), share);
       const auto deviation = select(inside(x, tile), v - estimate, T{0});
       const auto [rest, squares] =
           unzip(reduce<Config::axis>(zip(deviation, deviation * deviation), Plus{}, {}));

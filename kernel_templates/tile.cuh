@@ -11,4 +11,6 @@
 #include "tile/memory.cuh"
 #include "tile/reduce.cuh"
 #include "tile/scan.cuh"
+#include "tile/select.cuh"
+#include "tile/sort.cuh"
 #include "tile/transpose.cuh"

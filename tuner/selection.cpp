@@ -126,9 +126,10 @@ class Selector {
   }
 
   std::optional<Selection> use_stored() {
-    if (offline_ != nullptr && offline_->retune != 0) {
-      session_->store.write(
-          [&](cache::Database& database) { database.start_afresh(key_, offline_->retune); });
+    if (offline_ != nullptr && (offline_->retune != 0 || !offline_->rules.empty())) {
+      session_->store.write([&](cache::Database& database) {
+        database.start_afresh(key_, offline_->retune, offline_->rules);
+      });
     }
     related_ = session_->store.winners_of_problem(key_);
     for (const auto& [key, winner] : related_) {

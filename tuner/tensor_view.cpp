@@ -86,8 +86,7 @@ std::span<std::byte> TensorView::strided_extent() const {
 
 TensorView TensorView::as_strided(const Dims& sizes, const Dims& strides,
                                   std::int64_t offset) const {
-  return {moved(data_, offset * size_of(dtype_)), dtype_, sizes, strides,
-          device_};
+  return {moved(data_, offset * size_of(dtype_)), dtype_, sizes, strides, device_};
 }
 
 }  // namespace tiletune

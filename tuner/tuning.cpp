@@ -69,11 +69,12 @@ class Tuning {
       const std::size_t start = std::ranges::find(candidates_, guess) - candidates_.begin();
       if (std::ranges::count(starts, start) == 0) starts.push_back(start);
     }
+    usual_ = starts.front();
     recall();
     try {
       return search_from(starts);
     } catch (const Unavailable& obstacle) {
-      const cache::Trial* const broken = rejection_of(starts.front());
+      const cache::Trial* const broken = rejection_of(usual_);
       if (broken == nullptr) throw;
       fail("the default plan, {}, {}, and tuning failed: {}", broken->candidate, broken->status,
            obstacle.what());
@@ -98,10 +99,10 @@ class Tuning {
       if (is_offline_ && !timer_changed_) build_recalled_contenders();
     } while (timer_changed_);
 
-    require_agreement_without(starts.front());
+    require_agreement();
     const std::size_t index = hold_final();
     const cache::Trial& best = trials_.at(index);
-    const auto usual = trials_.find(starts.front());
+    const auto usual = trials_.find(usual_);
     const bool tried_all = trials_.size() == candidates_.size();
     cache::Winner winner{
         .candidate = best.candidate,
@@ -129,8 +130,8 @@ class Tuning {
   }
 
   /// A candidate that stands in for a broken default has no better claim to be right than the rest.
-  void require_agreement_without(std::size_t usual) const {
-    const cache::Trial* const broken = rejection_of(usual);
+  void require_agreement() const {
+    const cache::Trial* const broken = rejection_of(usual_);
     if (broken != nullptr && dissenters() > 0 && !call_.definition.spec.reference) {
       fail(
           "the other candidates disagree, so mend the default plan or give a reference. The "
@@ -314,6 +315,11 @@ class Tuning {
     few.resize(std::min(few.size(), max_finalists));
     const auto time = [&](std::size_t index) { return trials_.at(index).microseconds; };
     while (few.size() > 1 && time(few.back()) > finalist_margin * time(few.front())) few.pop_back();
+    // So that the gain over the default is measured side by side, where it could be in doubt.
+    const bool usual_passed = trials_.contains(usual_) && passed(trials_.at(usual_));
+    if (usual_passed && time(usual_) < 2 * time(few.front()) &&
+        std::ranges::count(few, usual_) == 0)
+      few.push_back(usual_);
     return few;
   }
 
@@ -388,6 +394,7 @@ class Tuning {
   std::map<std::size_t, CompiledPlan> compiled_;
   std::vector<std::size_t> tried_;
   std::vector<std::size_t> unsaved_;
+  std::size_t usual_ = 0;
 
   bool out_of_time_ = false;
   bool timer_changed_ = false;

@@ -9,8 +9,9 @@ namespace tiletune::detail {
 /// How tune-offline wants a problem tuned. Each of its trials is stored at once.
 struct Offline {
   double budget_seconds = 0;
-  /// As in `cache::Run`.
+  // As for `cache::Database::start_afresh`.
   std::int64_t retune = 0;
+  std::string rules{};
 };
 
 /// For `Winner::search`, such as "guided" or "random up to 100".

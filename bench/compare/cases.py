@@ -62,9 +62,11 @@ def make_input(spec: dict[str, Any], device: str) -> torch.Tensor:
                 return (torch.rand(sizes, device=device) * 0.99).to(dtype)
             case "randint":
                 return torch.randint(spec["high"], sizes, device=device).to(dtype)
-            case "sorted":
+            case "sorted" | "reversed":
                 values = torch.randint(spec["high"], [math.prod(sizes)], device=device)
-                return values.sort().values.view(sizes).to(dtype)
+                return (
+                    values.sort(descending=spec["fill"] == "reversed").values.view(sizes).to(dtype)
+                )
             case "labels":
                 labels = torch.rand(sizes, device=device).argsort(-1)
                 labels[..., spec["count"] :] = -1
@@ -100,7 +102,7 @@ def _bound(function: Function, case: Case, ignored: Collection[str]) -> Function
         return lambda x, *rest: function(x, arguments["dim"], *rest)
     if op in ("layer_norm", "rms_norm"):
         shape = arguments.pop("normalized_shape", case["inputs"][0]["shape"][-1:])
-        sizes = [int(size) for size in (shape if isinstance(shape, list) else [shape])]
+        sizes = [int(size) for size in (shape if isinstance(shape, Sequence) else [shape])]
         # PyTorch's default follows the type, which the check widens.
         arguments.setdefault("eps", 1e-5 if op == "layer_norm" else 2.0**-23)
         return lambda x, *weights: function(x, sizes, *weights, **arguments)

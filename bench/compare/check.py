@@ -10,7 +10,23 @@ from compare import cases
 SUMS = ("sum", "mean", "cumsum")
 
 
+def _check_order(case: cases.Case, ours: cases.Function, x: torch.Tensor) -> None:
+    """Against a stable sort, since PyTorch's topk leaves ties in any order."""
+    args = case.get("args", {})
+    dim = args.get("dim", -1)
+    descending = (
+        args.get("largest", True) if case["op"] == "topk" else args.get("descending", False)
+    )
+    expected = torch.sort(x, dim=dim, descending=descending, stable=True)
+    for got, whole in zip(ours(x), expected, strict=True):
+        first = whole.narrow(dim, 0, args.get("k", x.shape[dim]))
+        torch.testing.assert_close(got, first, rtol=0, atol=0, equal_nan=True)
+
+
 def check(case: cases.Case, ours: cases.Function, inputs: Sequence[torch.Tensor]) -> None:
+    if case["op"] in ("topk", "sort"):
+        _check_order(case, ours, inputs[0])
+        return
     # A pool's precision chooses its windows.
     is_pool = case["op"].startswith("fractional_max_pool")
     wide = torch.float32 if is_pool and inputs[0].dtype != torch.float64 else torch.float64

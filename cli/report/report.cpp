@@ -127,9 +127,8 @@ std::string page_of(const std::vector<cache::Dossier>& problems) {
 ExitCode report(const Filter& filter, const std::filesystem::path& output, bool json) {
   std::vector<cache::Dossier> problems = find_problems(open_existing(settings().cache), filter);
   std::erase_if(problems, [](const cache::Dossier& dossier) { return !dossier.winner; });
-  std::error_code absent;
-  if (std::filesystem::equivalent(output, settings().cache, absent))
-    throw Misuse("the report would overwrite the cache");
+  if (is_database(output))
+    throw Misuse("the report would overwrite the database {}", output.string());
   if (!(std::ofstream(output) << page_of(problems) << std::flush))
     detail::fail("cannot write {}: {}", output.string(), std::strerror(errno));
 

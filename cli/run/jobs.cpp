@@ -1,8 +1,8 @@
 #include "cli/run/jobs.h"
 
-#include <fstream>
 #include <regex>
 
+#include "cache/hash.h"
 #include "cli/catalogue.h"
 #include "cli/workload/operators.h"
 #include "tuner/dispatch.h"
@@ -12,13 +12,14 @@
 namespace tiletune::cli {
 namespace {
 
-bool is_database(const std::filesystem::path& path) {
-  constexpr std::string_view magic = "SQLite format 3";
-  std::string start(magic.size(), '\0');
-  // A pipe can be read only once.
-  if (std::filesystem::is_regular_file(path))
-    std::ifstream(path).read(start.data(), std::ssize(start));
-  return start == magic;
+std::string rules_of(const Case& workload_case) {
+  const Json kernel = workload_case.entry->value("kernel", Json());
+  if (!kernel.is_object()) return "";
+  std::string text;
+  for (const char* rule :
+       {"constraints", "constants", "grid", "block", "cluster", "shared_bytes", "scratch"})
+    text += kernel.value(rule, Json()).dump();
+  return cache::hash(text);
 }
 
 void perform_case(const Case& workload_case, const Tune& tune) {
@@ -37,7 +38,7 @@ std::vector<Job> jobs_of_cases(const std::filesystem::path& path) {
   for (Case& one : read_workload(path)) {
     const auto shared = std::make_shared<const Case>(std::move(one));
     jobs.push_back({shared->name, "", [=] { check_case(*shared); },
-                    [=](const Tune& tune) { perform_case(*shared, tune); }});
+                    [=](const Tune& tune) { perform_case(*shared, tune); }, rules_of(*shared)});
   }
   if (jobs.empty()) throw Misuse("{} has no case", path.string());
   return jobs;
@@ -69,6 +70,11 @@ std::vector<Job> jobs_of_misses(const std::filesystem::path& path) try {
 std::vector<Job> read_jobs(const std::filesystem::path& path, const std::string& only) {
   std::vector<Job> jobs = is_database(path) ? jobs_of_misses(path) : jobs_of_cases(path);
   if (only.empty()) return jobs;
+  // The name of one point of a sweep is full of what means something else in a pattern.
+  if (std::ranges::count(jobs, only, &Job::name) > 0 && only.ends_with(']')) {
+    std::erase_if(jobs, [&](const Job& job) { return job.name != only; });
+    return jobs;
+  }
   try {
     const std::regex pattern(only);
     std::erase_if(jobs, [&](const Job& job) { return !std::regex_search(job.name, pattern); });

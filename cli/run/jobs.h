@@ -20,6 +20,8 @@ struct Job {
   std::function<void()> check;
   /// Passes each of its calls to `tune`, on the current device.
   std::function<void(const Tune& tune)> perform;
+  /// A hash of the formulas of a user's kernel, which its key does not hold.
+  std::string rules{};
 };
 
 /// Those whose names match `only`, in an order that is the same for every rank. Throws `Misuse`.

@@ -42,8 +42,10 @@ void Progress::record(std::size_t task, Outcome outcome) {
   }
   const std::string lead = fmt::format("{:20} {:40}", position(), outcome.name);
   for (const auto& [dossier, was_tuned, seconds] : outcome.problems) {
-    fmt::print(json_ ? stderr : stdout, "{} {:6} in {:5.2f} s {}\n", lead,
-               was_tuned ? "tuned" : "reused", seconds, summary(dossier.winner.value()));
+    const std::string& first = names_.emplace(dossier.key, outcome.name).first->second;
+    fmt::print(json_ ? stderr : stdout, "{} {:6} in {:5.2f} s {}{}\n", lead,
+               was_tuned ? "tuned" : "reused", seconds, summary(dossier.winner.value()),
+               first == outcome.name ? "" : "  (it has the key of " + first + ")");
   }
   std::fflush(stdout);
   if (outcome.error) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -46,6 +47,8 @@ class Progress {
 
   mutable std::mutex mutex_;
   std::vector<std::optional<Outcome>> outcomes_;
+  /// The first case of each problem.
+  std::map<cache::Key, std::string> names_;
   std::size_t seats_;
   double total_budget_;
   bool json_;

@@ -68,8 +68,7 @@ cache::Run begin_run(const std::string& workload, const Shard& shard, bool retun
     for (const cache::Run& earlier : database.runs()) {
       const bool is_same = earlier.workload == workload && earlier.shard == run.shard &&
                            earlier.shards == run.shards;
-      if (retune && is_same && !earlier.finished && earlier.retune != 0)
-        run.retune = earlier.retune;
+      if (retune && is_same && earlier.retune != 0) run.retune = earlier.retune;
     }
     database.save(run);
   });
@@ -78,7 +77,6 @@ cache::Run begin_run(const std::string& workload, const Shard& shard, bool retun
 
 Outcome perform(const Job& job, const Seat& seat, double allowance, std::int64_t retune) {
   const auto start = detail::Clock::now();
-  const std::string case_name = job.gpu.empty() ? job.name : "";
   Outcome outcome{job.name};
   try {
     const detail::DeviceScope scope(detail::Process::get().device(seat.ordinal));
@@ -86,7 +84,8 @@ Outcome perform(const Job& job, const Seat& seat, double allowance, std::int64_t
       const auto called = detail::Clock::now();
       const double budget =
           std::clamp(allowance - detail::seconds_since(start), 0.0, settings().budget_seconds);
-      detail::Selection selection = detail::select(call, detail::Offline{budget, retune});
+      detail::Selection selection =
+          detail::select(call, detail::Offline{budget, retune, job.rules});
       if (selection.origin !=
           detail::Origin::default_plan) {  // That is a call that writes nothing.
         outcome.problems.push_back(
@@ -103,10 +102,15 @@ Outcome perform(const Job& job, const Seat& seat, double allowance, std::int64_t
     outcome.error = "the host is out of memory";
   }
   write_cache([&](cache::Database& database) {
-    for (const Outcome::Problem& problem : outcome.problems) {
-      if (!case_name.empty()) database.set_name(problem.dossier.key, case_name);
+    for (const auto& [dossier, was_tuned, seconds] : outcome.problems) {
+      // What was timed on bad indices, which a kernel skips, must not outlive the mistake.
+      if (was_tuned && outcome.error) database.remove(dossier.key);
+      const bool takes_name =
+          job.gpu.empty() && (was_tuned || database.dossier(dossier.key).name.empty());
+      if (takes_name) database.set_name(dossier.key, job.name);
     }
   });
+  if (outcome.error) outcome.problems.clear();
   outcome.seconds = detail::seconds_since(start);
   return outcome;
 }
@@ -182,11 +186,12 @@ ExitCode run(const RunOptions& options, bool json) {
     });
   } catch (const Interruption&) {  // NOLINT(bugprone-empty-catch): what was done is reported
   }
-  record.finished = progress.left() == 0;
+  record.finished = progress.left() + progress.failed() == 0;
+  if (progress.left() == 0) record.retune = 0;
   write_cache([&](cache::Database& database) { database.save(record); });
 
   print_totals(progress, shard, json);
-  if (record.finished) return progress.failed() == 0 ? success : partial_failure;
+  if (progress.left() == 0) return record.finished ? success : partial_failure;
   fmt::print(stderr, "tune-offline: {} with {} left; the same command goes on from here\n",
              was_signalled ? "interrupted" : "the total budget ran out",
              count_of(progress.left(), "case"));

@@ -62,6 +62,8 @@ class Tracer {
       return static_cast<int>(name - names_.begin());
     }
     std::string op = formula.name;
+    if (op == "and" || op == "or" || op == "not")
+      throw Misuse("{} joins conditions; as in Python's fuse, use where for that", field.place());
     if (!arities().contains(op) || arities().at(op) != std::ssize(formula.operands)) {
       throw Misuse("{} uses \"{}\", which is no elementwise operator of {} operands", field.place(),
                    op, formula.operands.size());

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <map>
+#include <regex>
 
 namespace tiletune::cli {
 namespace {
@@ -82,7 +83,7 @@ bool Field::flag() const {
   return json_;
 }
 
-Scalar Field::number() const {
+Scalar Field::number(bool is_size) const {
   if (json_.is_boolean()) return json_.get<bool>();
   if (json_.is_number_float()) return json_.get<double>();
   if (json_.is_number_unsigned() && json_.get<std::uint64_t>() > INT64_MAX)
@@ -91,6 +92,9 @@ Scalar Field::number() const {
   if (!json_.is_string()) refuse("a number");
   const Formula parsed = formula();
   if (parsed.number) return *parsed.number;
+  const std::string written = text();
+  if (!is_size && std::regex_search(written, std::regex(R"(\.|[^/]/[^/])")))
+    refuse("a number without quotes, or a formula in integers that divides with //");
   try {
     return evaluate(parsed, [&](const std::string& name, std::span<const std::int64_t> operands) {
       return variables_ != nullptr && operands.empty() ? integer_named(*variables_, name)
@@ -102,7 +106,7 @@ Scalar Field::number() const {
 }
 
 std::int64_t Field::integer(std::int64_t least) const {
-  const double value = json_.is_number() || json_.is_string() ? number().as<double>() : 0.5;
+  const double value = json_.is_number() || json_.is_string() ? number(true).as<double>() : 0.5;
   if (!is_whole(value) || value < static_cast<double>(least))
     refuse(least == any_integer ? "a whole number"
                                 : fmt::format("a whole number, {} or more", least));

@@ -34,7 +34,7 @@ class Field {
   std::string text() const;
   bool flag() const;
   /// A string is a formula of the variables.
-  Scalar number() const;
+  Scalar number() const { return number(false); }
   std::int64_t integer(std::int64_t least = any_integer) const;
   std::vector<std::int64_t> integers(std::int64_t least = any_integer) const;
   DType dtype() const;
@@ -50,6 +50,9 @@ class Field {
 
  private:
   static constexpr std::int64_t any_integer = -(std::int64_t{1} << 53);
+
+  /// Only where an integer is wanted is it plain that "1/8" rounds down.
+  Scalar number(bool is_size) const;
 
   const Json& json_;
   std::string place_;

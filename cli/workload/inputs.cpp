@@ -38,7 +38,7 @@ TensorView view_of(const TensorView& storage, const InputSpec& spec) {
 }
 
 Scalar draw(const InputSpec& spec, std::mt19937_64& random) {
-  if (spec.fill == Fill::randint || spec.fill == Fill::sorted)
+  if (spec.has_high())
     return std::uniform_int_distribution<std::int64_t>(0, spec.amount - 1)(random);
   if (spec.dtype == DType::boolean) return std::bernoulli_distribution()(random);
   const double value = spec.fill == Fill::uniform
@@ -71,10 +71,11 @@ void fill_input(const Tensor& storage, const InputSpec& spec, unsigned seed) {
   if (spec.fill == Fill::labels) {
     const std::byte* const first = host.data() + (spec.layout == Layout::offset ? element : 0);
     draw_labels({first, spec.dtype, view.sizes(), view.strides()}, spec.amount, random);
-  } else if (spec.fill == Fill::sorted) {
+  } else if (spec.fill >= Fill::sorted) {
     std::vector<std::int64_t> values(storage.numel());
     for (std::int64_t& value : values) value = draw(spec, random).as<std::int64_t>();
     std::ranges::sort(values);
+    if (spec.fill == Fill::reversed) std::ranges::reverse(values);
     storage.write(values);
     return;
   } else {

@@ -5,6 +5,7 @@
 #include "tiletune/ops.h"
 #include "tuner/dispatch.h"
 #include "tuner/errors.h"
+#include "tuner/layout.h"
 #include "tuner/space.h"
 
 namespace tiletune::cli {
@@ -110,6 +111,26 @@ Invocation bind_norm(Reader& reader, bool is_centred, std::size_t inputs) {
   };
 }
 
+Invocation bind_sort(Reader& reader, const std::string& op) {
+  const int dim = reader.find("dim") ? reader.dim() : -1;
+  const bool descending = op == "topk" ? reader.flag("largest", true) : reader.flag("descending");
+  const std::int64_t k = op == "topk" ? reader.require("k").integer(0) : 0;
+  reader.flag(op == "topk" ? "sorted" : "stable");  // It changes no kernel.
+  const bool backward = op != "argsort" && reader.flag("backward");
+  reader.finish(1);
+  return [=](Inputs x, Memory& memory) {
+    Dims sizes = x[0].sizes();
+    if (op == "topk" && dim >= -sizes.size() && dim < sizes.size())
+      sizes[dim < 0 ? dim + sizes.size() : dim] = k;
+    const TensorView indices = memory.tensor(sizes, DType::int64);
+    if (op == "argsort") return argsort(x[0], dim, descending, indices);
+    const TensorView values = memory.tensor(sizes, x[0].dtype());
+    op == "topk" ? topk(x[0], k, dim, descending, values, indices)
+                 : sort(x[0], dim, descending, values, indices);
+    if (backward) gather_backward(memory.seed_for(values), dim, indices, memory.like(x[0]));
+  };
+}
+
 Invocation bind_scatter_add(Reader& reader, bool in_place) {
   const int dim = reader.dim();
   const bool backward = reader.flag("backward");
@@ -194,6 +215,7 @@ Invocation bind_case(const Case& workload_case) {
     return bind_norm(reader, op == "layer_norm", workload_case.inputs.size());
   if (op == "scatter_add" || op == "scatter_add_")
     return bind_scatter_add(reader, op.back() == '_');
+  if (op == "topk" || op == "sort" || op == "argsort") return bind_sort(reader, op);
   if (op == "gather") return bind_gather(reader);
   if (op == "multilabel_margin_loss") return bind_margin_loss(reader);
   if (op == "fractional_max_pool2d") return bind_pool(reader, 2);
@@ -215,7 +237,11 @@ void check_case(const Case& workload_case) {
                       [&](const detail::Call& call) {
                         if (!workload_case.field().has("kernel")) return;
                         const detail::Space space(call);
-                        space.default_candidate();
+                        const detail::Candidate usual = space.default_candidate();
+                        if (space.plan(usual).launches[0].grid.count() == 0 &&
+                            detail::traffic_of(call.arguments) > 0)
+                          detail::fail("kernel: grid is 0 for the default, {}; ceil_div rounds up",
+                                       space.name(usual));
                         space.valid_candidates(rule_samples);
                       });
   } catch (const detail::OutOfMemory&) {  // NOLINT(bugprone-empty-catch): the same

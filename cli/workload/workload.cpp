@@ -32,16 +32,16 @@ InputSpec parse_input(const Field& field) {
       field["shape"].refuse(fmt::format("a list of at least {} sizes for that layout", least_rank));
   }
   if (field.has("fill"))
-    input.fill = field["fill"].choice<Fill>({"normal", "uniform", "randint", "labels", "sorted"});
-  if (input.fill == Fill::randint || input.fill == Fill::sorted)
-    input.amount = field["high"].integer(1);
+    input.fill = field["fill"].choice<Fill>(
+        {"normal", "uniform", "randint", "labels", "sorted", "reversed"});
+  if (input.has_high()) input.amount = field["high"].integer(1);
   if (input.fill == Fill::labels) {
     input.amount = field["count"].integer(0);
     if (input.amount > (shape.empty() ? 1 : shape.back()))
       field["count"].refuse("no more than the last size");
   }
-  if (field.has("high") && input.fill != Fill::randint && input.fill != Fill::sorted)
-    field["high"].refuse(R"(left out, unless the fill is "randint" or "sorted")");
+  if (field.has("high") && !input.has_high())
+    field["high"].refuse(R"(left out, unless the fill is "randint", "sorted" or "reversed")");
   if (field.has("count") && input.fill != Fill::labels)
     field["count"].refuse(R"(left out, unless the fill is "labels")");
   return input;

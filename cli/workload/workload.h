@@ -14,14 +14,16 @@
 namespace tiletune::cli {
 
 enum class Layout : std::uint8_t { contiguous, transposed, sliced, offset, expanded };
-enum class Fill : std::uint8_t { normal, uniform, randint, labels, sorted };
+enum class Fill : std::uint8_t { normal, uniform, randint, labels, sorted, reversed };
 
 struct InputSpec {
+  bool has_high() const { return fill == Fill::randint || fill >= Fill::sorted; }
+
   Dims shape{};
   DType dtype = DType::float32;
   Layout layout = Layout::contiguous;
   Fill fill = Fill::normal;
-  /// `high` for randint and sorted, and `count` for labels.
+  /// `high`, or `count` for labels.
   std::int64_t amount = 0;
 
   /// If it is a number, and no tensor.

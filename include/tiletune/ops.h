@@ -63,6 +63,16 @@ void rms_norm_backward(const TensorView& grad_output, const TensorView& input,
                        const Dims& normalized_shape, const OptionalTensor& weight,
                        const TensorView& rstd, const NormGradients& gradients, Stream stream = {});
 
+// NaN is the largest value, -0 equals +0, and of equals the first comes first. Indices are int64.
+// topk's results are always in order.
+
+void topk(const TensorView& input, std::int64_t k, int dim, bool largest, const TensorView& values,
+          const TensorView& indices, Stream stream = {});
+void sort(const TensorView& input, int dim, bool descending, const TensorView& values,
+          const TensorView& indices, Stream stream = {});
+void argsort(const TensorView& input, int dim, bool descending, const TensorView& indices,
+             Stream stream = {});
+
 // An index or label that is out of range is skipped. The next call on the stream then throws, or
 // synchronize() does.
 

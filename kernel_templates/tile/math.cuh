@@ -20,9 +20,8 @@ struct Minimum {
 struct Plus {
   template <class T>
   __forceinline__ T operator()(T a, T b) const {
-    using Wrapping =
-        Conditional<is_same<T, int>, unsigned, Conditional<is_same<T, int64>, uint64, T>>;
-    return static_cast<T>(static_cast<Wrapping>(a) + static_cast<Wrapping>(b));
+    using Sum = Conditional<is_same<T, int> || is_same<T, int64>, Wrapping<T>, T>;
+    return static_cast<T>(static_cast<Sum>(a) + static_cast<Sum>(b));
   }
 };
 

@@ -64,6 +64,9 @@ OperatorFunction function_named(std::string_view name) {
                     c.slot(4).value(), {c.slot(5), c.slot(6), c.slot(7)})
   TILETUNE_OPERATOR(rms_norm_backward, c[0], c[1], c.dims(2), c.slot(2), c.slot(4).value(),
                     {c.slot(5), c.slot(6)})
+  TILETUNE_OPERATOR(topk, c[0], c.options[2], c.dim(), c.options[1] != 0, c[1], c[2])
+  TILETUNE_OPERATOR(sort, c[0], c.dim(), c.options[1] != 0, c[1], c[2])
+  TILETUNE_OPERATOR(argsort, c[0], c.dim(), c.options[1] != 0, c[1])
   TILETUNE_OPERATOR(scatter_add, c[0], c.dim(), c[1], c[2], c[3])
   TILETUNE_OPERATOR(gather, c[0], c.dim(), c[1], c[2])
   TILETUNE_OPERATOR(gather_backward, c[0], c.dim(), c[1], c[2])

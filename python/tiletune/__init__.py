@@ -50,6 +50,7 @@ from tiletune._pooling import fractional_max_pool2d, fractional_max_pool3d
 from tiletune._reduction import amax, amin, argmax, argmin, cumsum, mean, sum
 from tiletune._runtime import configure, prepare, settings, stats, synchronize
 from tiletune._softmax import log_softmax, softmax
+from tiletune._sort import argsort, sort, topk
 
 __all__ = [
     "Error",
@@ -62,6 +63,7 @@ __all__ = [
     "amin",
     "argmax",
     "argmin",
+    "argsort",
     "ceil",
     "ceil_div",
     "clamp",
@@ -109,6 +111,7 @@ __all__ = [
     "silu",
     "sin",
     "softmax",
+    "sort",
     "sqrt",
     "stats",
     "sub",
@@ -116,6 +119,7 @@ __all__ = [
     "synchronize",
     "tanh",
     "to",
+    "topk",
     "trunc",
     "where",
 ]

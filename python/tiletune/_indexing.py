@@ -15,7 +15,7 @@ from tiletune._operator import (
 
 _SCATTER_ADD = Operator("scatter_add", like(0))
 _GATHER = Operator("gather", lambda inputs, options: [(inputs[1].shape, inputs[0].dtype)])
-_GATHER_BACKWARD = Operator(
+GATHER_BACKWARD = Operator(
     "gather_backward", lambda inputs, options: [(options[1:], inputs[0].dtype)]
 )
 
@@ -65,9 +65,9 @@ def _(call: Forward, seed: Tensor, index: Tensor) -> list[Tensor | None]:
 
 @_GATHER.backward(saves=_index)
 def _(call: Forward, seed: Tensor, index: Tensor) -> list[Tensor | None]:
-    return [_GATHER_BACKWARD((seed, index), call.options[0], *call.shapes[0]), None]
+    return [GATHER_BACKWARD((seed, index), call.options[0], *call.shapes[0]), None]
 
 
-@_GATHER_BACKWARD.backward(saves=_index)
+@GATHER_BACKWARD.backward(saves=_index)
 def _(call: Forward, seed: Tensor, index: Tensor) -> list[Tensor | None]:
     return [_GATHER((seed, index), call.options[0]), None]

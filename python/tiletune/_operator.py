@@ -5,7 +5,7 @@ from typing import Any
 
 from tiletune import _foreign
 from tiletune._dispatch import Tensor, is_torch
-from tiletune._elementwise import to
+from tiletune._elementwise import copy_, to
 from tiletune._layout import is_array
 from tiletune._load import HAS_TORCH, is_compiling, native
 from tiletune._program import dtype_name
@@ -64,6 +64,30 @@ class Operator:
 
     def __call__(self, inputs: tuple[Tensor, ...], *options: int, out: Any = None) -> Tensor:
         return self.all(inputs, options, out=out)[0]
+
+
+def write_results(name: str, results: list[Tensor], out: Sequence[Tensor] | None) -> list[Tensor]:
+    """For an operator with several results, whose `out` has a tensor for each."""
+    if out is None:
+        return results
+    if not isinstance(out, tuple | list) or len(out) != len(results):
+        raise native.Error(f"{name}: out must be a tuple of {len(results)} tensors")
+    check_tensors(name, *out)
+    if needs_gradient(*results, *out):
+        raise native.Error(
+            f"{name}: out= does not support autograd, and an argument needs a gradient"
+        )
+    pairs = list(zip(results, out, strict=True))
+    for result, target in pairs:
+        is_resized = is_torch([target]) and 0 in target.shape
+        if target.dtype != result.dtype or not (is_resized or target.shape == result.shape):
+            raise native.Error(
+                f"{name}: out has {target.dtype} {list(target.shape)}, "
+                f"which must be {result.dtype} {list(result.shape)}"
+            )
+    if is_torch(results):
+        return [_torch.write(name, result, target) for result, target in pairs]
+    return [copy_(target, result) for result, target in pairs]
 
 
 def like(position: int) -> Callable[[Sequence[Tensor], Sequence[int]], Results]:

@@ -32,6 +32,7 @@ TEST_F(Inspection, ListsByFilters) {
   EXPECT_EQ(count({"--misses"}), 0);
   EXPECT_EQ(count({run_for_json({"list"})[1]["id"]}), 1);
   EXPECT_THAT(run({"explain", "probe"}).errors, HasSubstr("2 problems match"));
+  EXPECT_THAT(run({"list", cache_}).errors, HasSubstr("--cache"));
   EXPECT_EQ(run({"explain", "softmax"}).exit_code, 2);
 }
 
@@ -106,10 +107,11 @@ TEST_F(Inspection, PrunesWhatNoCallWillUseAgain) {
   sql(cache_, fmt::format("UPDATE winners SET source_hash = '{}' WHERE problem_id = 3",
                           cache::hash(detail::encode(older))));
 
-  EXPECT_THAT(run({"prune", "--dry-run"}).output,
+  EXPECT_THAT(run({"prune", "--dry-run"}).output, HasSubstr("would remove 2 of 5"));
+  EXPECT_THAT(run({"prune", "--superseded", "--dry-run"}).output,
               AllOf(HasSubstr("older NVRTC"), HasSubstr("another version"),
-                    HasSubstr("since been changed"), HasSubstr("would remove 3 of 5")));
-  EXPECT_EQ(run_for_json({"prune"})["removed"].size(), 3);
+                    HasSubstr("tuned later"), HasSubstr("would remove 3 of 5")));
+  EXPECT_EQ(run_for_json({"prune", "--superseded"})["removed"].size(), 3);
   restart(Mode::strict);
   EXPECT_EQ(Probe(edited).run(1), 1);
   EXPECT_EQ(Probe().run(4), 1);
@@ -120,14 +122,14 @@ TEST_F(Inspection, PrunesNeitherOfTwoExpressionsOfOneName) {
   const Tensor x = tensor_of({4}, DType::float32, std::vector(4, 1));
   assign(x, neg(abs(x)));
   assign(x, abs(neg(x)));
-  EXPECT_THAT(run({"prune"}).output, HasSubstr("removed 0 of 2"));
+  EXPECT_THAT(run({"prune", "--superseded"}).output, HasSubstr("removed 0 of 2"));
 }
 
 TEST_F(Inspection, PrunesToASizeTheOldestFirst) {
   for (const int size : {1, 2, 3}) Probe().run(size);
   sql(cache_, "UPDATE trials SET detail = hex(zeroblob(150000))");
   EXPECT_EQ(run({"prune", "--max-size", "500"}).exit_code, 2);
-  EXPECT_EQ(run_for_json({"prune", "--max-size", "1500KB"})["removed"].size(), 2);
+  EXPECT_EQ(run_for_json({"prune", "--max-size", "1.5MB"})["removed"].size(), 2);
   EXPECT_LE(std::filesystem::file_size(cache_), 1500000);
   restart(Mode::strict);
   EXPECT_EQ(Probe().run(3), 1);

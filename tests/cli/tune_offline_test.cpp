@@ -145,6 +145,27 @@ TEST_F(TuneOffline, RetuneReplacesAWinnerAndCompilesNothing) {
   EXPECT_THAT(sql(cache_, "SELECT candidate FROM winners"), ElementsAre("cost=1"));
 }
 
+TEST_F(TuneOffline, TimesAKernelAfreshWhenItsFormulasChange) {
+  const std::string file = probes(R"([10], "x": [1, 2])");
+  EXPECT_THAT(run({"run", file}).output, HasSubstr("(it has the key of probe[n=10,x=1])"));
+  std::string text = read_file(file);
+  write_file("probes.json", text.replace(text.find("32"), 2, "64"));
+  EXPECT_EQ(run_for_json({"run", file, "--only", "probe[n=10,x=2]"})["timed"], 3);
+  EXPECT_EQ(run_for_json({"run", file})["timed"], 0);
+}
+
+TEST_F(TuneOffline, KeepsNothingThatWasTimedOnBadIndices) {
+  const std::string file =
+      write_file("bad.json", R"([{"name": "bad", "op": "gather", "args": {"dim": 0}, "inputs": [
+      {"shape": [4], "dtype": "int"}, {"shape": [8], "dtype": "long", "fill": "randint", "high": 500}]}])");
+  EXPECT_THAT(run({"run", file, "--shard", "0/2", "--max-candidates", "1"}).errors,
+              HasSubstr("index holds"));
+  EXPECT_THAT(sql(cache_, "SELECT count(*) FROM trials"), ElementsAre("0"));
+  EXPECT_THAT(
+      run({"merge", cache_, cache_.string() + ".lock", "--cache", directory_ / "all"}).errors,
+      HasSubstr("unfinished shards: 0/2"));
+}
+
 TEST(Crew, GivesEachModelEveryCaseAndEachMissToItsOwn) {
   const std::vector<cli::Seat> seats{{0, "A"}, {1, "B"}, {2, "A"}};
   const std::vector<cli::Job> jobs{

@@ -88,6 +88,8 @@ TEST_F(Workloads, NameWhatAnOperatorWouldRefuse) {
   EXPECT_THAT(complaint(R"("op": "fft")" + input), HasSubstr("case \"mine\": op is \"fft\""));
   EXPECT_THAT(complaint(R"("op": "add")" + input),
               HasSubstr("inputs has 1 tensors, and the operator takes 2"));
+  EXPECT_THAT(complaint(R"("op": "mul", "args": {"other": "1/8"})" + input),
+              HasSubstr("other is \"1/8\""));
   EXPECT_THAT(complaint(R"("op": "softmax")" + input), HasSubstr("args lacks the field \"dim\""));
   EXPECT_THAT(complaint(R"("op": "sum", "args": {"axis": 0})" + input),
               HasSubstr("args has the field \"axis\""));
@@ -108,8 +110,9 @@ TEST_F(Workloads, NameAMistakeInAKernel) {
   };
   EXPECT_THAT(about(R"("file": "none.cu", "grid": 1)"), HasSubstr("kernel: file: cannot read"));
   EXPECT_THAT(about(R"("file": ".", "grid": 1)"), HasSubstr("Is a directory"));
+  EXPECT_THAT(about(R"("file": "k.cu", "grid": "4 / threads")"), HasSubstr("grid is 0"));
   EXPECT_THAT(about(R"("file": "k.cu")"), HasSubstr("kernel lacks the field \"grid\""));
-  EXPECT_THAT(about(R"x("file": "k.cu", "grid": "4 / (threads - 64)")x"),
+  EXPECT_THAT(about(R"x("file": "k.cu", "grid": "64 / (64 - threads)")x"),
               HasSubstr("kernel: grid, with threads=64: it divides by zero"));
   EXPECT_THAT(about(R"("file": "k.cu", "grid": 1, "constraints": ["thread < 9"])"),
               HasSubstr("no integer named \"thread\""));

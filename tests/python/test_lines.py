@@ -129,6 +129,11 @@ def test_mistakes_are_named(call, message):
         call(torch.zeros(4, 4, device=DEVICE))
 
 
+@pytest.mark.parametrize("length", [7, 1000])
+def test_layer_norm_of_a_constant_row_is_zero(length):
+    assert tt.layer_norm(tensor([[1024.0] * length]), [length]).abs().max() < 1e-3
+
+
 @needs_gpu
 def test_autocast_gives_pytorchs_types():
     x = randn(4, 4, dtype=torch.float16)

@@ -58,7 +58,7 @@ def test_a_shipped_cache_serves_a_strict_program(source, restore_settings, tunin
         tiletune.configure(mode="cached", misses=jobs)
         program()
     shipped = tmp_path / "shipped.sqlite"
-    options = ["--cache", shipped, "--only", "64|96|1000", "--max-candidates", "2"]
+    options = ["--cache", shipped, "--only", r"\b(64|96|1000)\b", "--max-candidates", "2"]
     assert tune_offline("run", jobs, *options)["tuned"] == 3
     shipped.chmod(0o444)
 

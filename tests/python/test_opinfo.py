@@ -61,6 +61,14 @@ def compare(op, sample):
         # Here PyTorch rounds 16-bit steps along the way. We compute in float32 and round once.
         wide = op(widened(sample.input), *map(widened, sample.args), **sample.kwargs)
         expected = wide.to(expected.dtype)
+    if op.name in ("sort", "argsort"):
+        # PyTorch may leave ties in any order, unless asked not to.
+        names = dict(zip(("dim", "descending"), sample.args, strict=False))
+        expected = op(sample.input, **names | sample.kwargs | {"stable": True})
+    if op.name == "topk":
+        k, dim, largest = (*sample.args, *(0, -1, True)[len(sample.args) :])[:3]
+        order = torch.argsort(sample.input, dim=dim, descending=largest, stable=True)
+        expected = expected.values, order.narrow(dim, 0, k) if order.ndim else order
     torch.manual_seed(42)  # As OpInfo does for the operators that draw samples.
     got = OURS[op.name.removeprefix("nn.functional.")](sample.input, *sample.args, **sample.kwargs)
     torch.testing.assert_close(

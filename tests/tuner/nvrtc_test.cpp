@@ -25,8 +25,9 @@ class Architectures : public Fresh, public ::testing::WithParamInterface<int> {
     detail::intercept(calls, [&](const detail::Call& call) {
       const detail::Space space(call, gpu);
       detail::Source source = call.definition.source;
-      source.options = {"--minimal", "-Xptxas=--warn-on-spills",
-                        "-Xptxas=--warn-on-local-memory-usage", "-Xptxas=--warning-as-error"};
+      source.options.insert(source.options.end(),
+                            {"-Xptxas=--warn-on-spills", "-Xptxas=--warn-on-local-memory-usage",
+                             "-Xptxas=--warning-as-error"});
       std::vector<detail::Order> orders{detail::Tools::order()};
       for (const detail::Candidate& start : space.starts())
         orders.push_back({&source, space.plan(start)});
@@ -93,6 +94,13 @@ TEST_P(Architectures, CompileTheKernelsThatWorkAlongLines) {
     cumsum(x, 1, y);
     layer_norm(x, {8200}, weight, weight, 0, y, mean, rstd);
     rms_norm_backward(x, x, {8200}, weight, rstd, {y, Tensor({8200}, float_type())});
+  });
+}
+
+TEST_P(Architectures, CompileTheSortingKernels) {
+  expect_no_spills(1, [] {
+    const Tensor x({8, 2040}, GetParam() == 100 ? DType::float64 : float_type());
+    topk(x, 200, 1, true, Tensor({8, 200}, x.dtype()), Tensor({8, 200}, DType::int64));
   });
 }
 

@@ -1,0 +1,112 @@
+// What is sorted: an unsigned integer with an element's key above its index. So no two items tie,
+// any algorithm is stable, and every plan gives the same result.
+#pragma once
+
+#include "../tile.cuh"
+
+namespace tiletune::sorting {
+
+template <class Config>
+using Item = Conditional<Config::item_bytes == 4, unsigned,
+                         Conditional<Config::item_bytes == 8, uint64, unsigned __int128>>;
+
+/// Where a launch reads and writes: the call's own tensors, or a plan's lists of items.
+template <class Config, class X, class Values, class Indices>
+class Ends {
+  using Key = SortKey<ElementOf<X>>;
+  static constexpr int last = X::rank - 1;
+
+ public:
+  using Item = sorting::Item<Config>;
+  static constexpr Item none = ~Item{};
+  static constexpr int index_bits = 8 * sizeof(Item) - Key::bits;
+
+  /// Each line has `length` items to read.
+  __forceinline__ Ends(Config, X x, Values values, Indices indices, bool descending,
+                       const void* from, void* to, int64 length)
+      : x_(x),
+        values_(values),
+        indices_(indices),
+        flip_(descending ? Key::greatest : 0),
+        from_(static_cast<const Item*>(from)),
+        to_(static_cast<Item*>(to)),
+        length_(length) {}
+
+  __forceinline__ int64 lines() const { return x_.template numel<0, last>(); }
+  /// How many of a line's items are results.
+  __forceinline__ int64 k() const { return indices_.size(last); }
+
+  /// `count` items of a line, `step` apart, with none past its end.
+  template <int Count>
+  __forceinline__ void read(Item (&items)[Count], int64 line, int64 first, int step) const {
+    const int left = static_cast<int>(min(length_ - first, int64{Count} * step));
+    if constexpr (Config::from_input) {
+      // Every load is issued before any is used.
+      const auto source = x_.template slice<last>(line);
+      const auto start = static_cast<typename X::Index>(first);
+      ElementOf<X> elements[Count] = {};
+#pragma unroll
+      for (int n = 0; n < Count; ++n) {
+        if (n * step < left) elements[n] = source(start + n * step);
+      }
+#pragma unroll
+      for (int n = 0; n < Count; ++n)
+        items[n] = n * step < left ? item_of(elements[n], start + n * step) : none;
+    } else {
+      const Item* const source = from_ + line * length_;
+#pragma unroll
+      for (int n = 0; n < Count; ++n) items[n] = n * step < left ? source[first + n * step] : none;
+    }
+  }
+
+  /// The thread's share, in no order, of a tile of `Config::across * Config::each` items of each of
+  /// the block's lines.
+  __forceinline__ void read_tile(Item (&items)[Config::each], int64 line_group, int64 part) const {
+    using Lines = DealtTile<Config, Config::threads / Config::across, Config::across * Config::each,
+                            Config::across>;
+    const auto tile = Lines::at(line_group, part);
+    const int64 line = coordinates<0>(tile)(0, 0);
+    if constexpr (Config::from_input) {
+      const auto elements = load<ElementOf<X>>(x_, tile.template folded<last>());
+      const auto places = coordinates<1, typename X::Index>(tile);
+#pragma unroll
+      for (int n = 0; n < Config::each; ++n)
+        items[n] = places(0, n) < x_.size(last) ? item_of(elements(0, n), places(0, n)) : none;
+    } else {
+      read(items, min(line, lines() - 1), tile.first_col + thread_id() % Config::across,
+           Config::across);
+    }
+  }
+
+  /// As a result, or else in a list that has `room` for each line.
+  __forceinline__ void write(Item item, int64 line, int64 place, int64 room) const {
+    if constexpr (Config::to_output) {
+      if (place >= k()) return;
+      const auto index = static_cast<int64>(item & none >> Key::bits);
+      indices_.template slice<last>(line)(place) = index;
+      if constexpr (Values::rank > 1) {  // argsort has none.
+        const auto key = static_cast<typename Key::Bits>(item >> index_bits) ^ flip_;
+        values_.template slice<last>(line)(place) =
+            Key::is_shared(key) ? x_.template slice<last>(line)(index) : Key::value(key);
+      }
+    } else {
+      to_[line * room + place] = item;
+    }
+  }
+
+ private:
+  __forceinline__ Item item_of(ElementOf<X> element, auto index) const {
+    return Item{Key::of(element) ^ flip_} << index_bits |
+           static_cast<Wrapping<decltype(index)>>(index);
+  }
+
+  X x_;
+  Values values_;
+  Indices indices_;
+  typename Key::Bits flip_;
+  const Item* from_;
+  Item* to_;
+  int64 length_;
+};
+
+}  // namespace tiletune::sorting
