@@ -72,8 +72,7 @@ Json analyse(const cache::Dossier& dossier, const detail::Recipe& recipe, const 
   }
   try {
     evidence.ptx = code.ptx();
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): --ptx says why, and the rest still holds
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): --ptx says why
   }
   Json limits = Json::array();
   for (const auto& [name, explanation] : likely_limits(evidence))

@@ -69,6 +69,7 @@ class Tracer {
                    op, formula.operands.size());
     }
     std::vector<Term> terms;
+    terms.reserve(formula.operands.size());
     for (const Formula& operand : formula.operands) terms.push_back(trace(operand, field));
     if (const auto number = fold(op, terms)) return *number;
 

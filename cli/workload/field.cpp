@@ -7,10 +7,10 @@
 namespace tiletune::cli {
 namespace {
 
-const Json& resolved(const Json& json, const Json* variables) {
-  if (variables == nullptr || !json.is_string()) return json;
-  const auto variable = variables->find(json.get<std::string>());
-  return variable == variables->end() ? json : *variable;
+const Json* resolved(const Json* json, const Json* variables) {
+  if (variables == nullptr || !json->is_string()) return json;
+  const auto variable = variables->find(json->get<std::string>());
+  return variable == variables->end() ? json : &*variable;
 }
 
 // Programs that write JSON often spell a whole number 4096.0 or 1e6.
@@ -25,7 +25,7 @@ std::optional<std::int64_t> integer_named(const Json& variables, const std::stri
 }
 
 Field::Field(const Json& json, std::string place, const Json* variables)
-    : json_(resolved(json, variables)), place_(std::move(place)), variables_(variables) {}
+    : json_(*resolved(&json, variables)), place_(std::move(place)), variables_(variables) {}
 
 void Field::refuse(std::string_view wanted) const {
   const std::string text = json_.is_array()    ? "a list"

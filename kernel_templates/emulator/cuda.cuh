@@ -24,7 +24,8 @@
 #define __launch_bounds__(...)
 
 // What NVRTC declares in every program. Only the C names put float overloads in the global
-// namespace.
+// namespace. libstdc++'s special functions, which CUDA lacks, would double a small compilation.
+#define _GLIBCXX_BITS_SPECFUN_H
 #include <math.h>    // NOLINT(modernize-deprecated-headers)
 #include <stdlib.h>  // NOLINT(modernize-deprecated-headers)
 

@@ -70,7 +70,9 @@ __forceinline__ void select_unsorted(const T (&items)[Each], int k, auto emit) {
   unsigned chosen = 0;
   unsigned open = 0;
 #pragma unroll
-  for (int n = 0; n < Each; ++n) open |= (items[n] != ~T{} ? 1U : 0U) << n;
+  for (int n = 0; n < Each; ++n) {
+    if (items[n] != ~T{}) open |= 1U << n;
+  }
 
   int wanted = k;
 #pragma unroll 1

@@ -25,7 +25,7 @@ struct Rules {
   std::vector<Stage> stages;
 };
 
-const Parameter vec_parameter{"vec", {1, 2, 4, 8}, 8};
+Parameter vec_parameter() { return {"vec", {1, 2, 4, 8}, 8}; }
 
 /// How many elements of a row in memory a tile should span: a cache line's worth, if there are so
 /// many.
@@ -67,7 +67,7 @@ Rules in_a_block() {
   };
   return {"block",
           {{"threads", {32, 64, 128, 256, 512, 1024}, 1024},
-           vec_parameter,
+           vec_parameter(),
            {"each", {1, 2, 4, 8, 16, 32}, 32},
            {"repeats", {1, 2, 4, 8}}},
           [](const Shape& s, const Config& c) { return Tiling::held(s, c); },
@@ -91,7 +91,7 @@ Rules in_a_cluster() {
   };
   return {"cluster",
           {{"threads", {128, 256, 512, 1024}},
-           vec_parameter,
+           vec_parameter(),
            {"each", {8, 16, 32}},
            {"blocks", {2, 4, 8}}},
           [](const Shape& s, const Config& c) { return Tiling::held(s, c, c["blocks"]); },
@@ -107,7 +107,7 @@ Rules in_a_cluster() {
 /// A long row in as many blocks as it takes.
 Rules with_look_back() {
   return {"look_back",
-          {{"threads", {128, 256, 512}, 256}, vec_parameter, {"each", {8, 16, 32}, 32}},
+          {{"threads", {128, 256, 512}, 256}, vec_parameter(), {"each", {8, 16, 32}, 32}},
           [](const Shape& s, const Config& c) {
             Tiling tiling = Tiling::streamed(s, c, 1);
             tiling.is_held = true;
@@ -125,7 +125,7 @@ Rules with_look_back() {
 
 std::vector<Parameter> streaming_space(Parameter sharing) {
   return {{"threads", {128, 256, 512, 1024}, 512},
-          vec_parameter,
+          vec_parameter(),
           {"each", {8, 16, 32}, 16},
           {"width", {1, 2, 4, 8, 16, 32}, 8},
           std::move(sharing)};
@@ -204,6 +204,7 @@ Plan make_plan(const LineKernel& kernel, const Tiling& t, std::int64_t parts,
                                  ? 2 * blocks * t.shape.summary_bytes / 4
                                  : ceil_div(blocks * t.lines * t.shape.summary_bytes, 8);
   std::vector<Operand> operands;
+  operands.reserve(t.shape.operands);
   for (int i = 0; i < t.shape.operands; ++i) operands.push_back(Operand::argument(i));
   operands.insert(operands.end(), {Operand::scratch(0), Operand::literal(parts)});
 

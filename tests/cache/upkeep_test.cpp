@@ -39,8 +39,8 @@ std::multiset<std::string> contents_of(const cache::Database& database) {
   std::multiset<std::string> rows;
   for (const char* query :
        {"problem || candidate || status FROM problems JOIN trials ON id = problem_id",
-        "problem || candidate || finished || microseconds || tuned_at || plans FROM problems JOIN "
-        "winners ON id = problem_id",
+        ("problem || candidate || finished || microseconds || tuned_at || plans FROM problems JOIN "
+         "winners ON id = problem_id"),
         "problem || count || plans FROM problems JOIN misses ON id = problem_id",
         "id || checksum FROM functions", "checksum FROM binaries", "hash FROM sources"}) {
     for (cache::Statement row = database.connection().prepare(fmt::format("SELECT {}", query));

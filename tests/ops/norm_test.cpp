@@ -10,9 +10,9 @@ namespace {
 struct NormCase {
   static constexpr double eps = 1e-5;
 
-  NormCase(const Array& input, int rank, bool centred, Strides strides = Strides::contiguous)
+  NormCase(Array input, int rank, bool centred, Strides strides = Strides::contiguous)
       : is_centred(centred),
-        x(input),
+        x(std::move(input)),
         shape(std::span(x.sizes().end() - rank, rank)),
         batch(std::span(x.sizes().begin(), x.rank() - rank)),
         weight(random_array(shape, x.dtype(), Strides::contiguous, 2)),

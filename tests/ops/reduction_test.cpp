@@ -97,15 +97,18 @@ TEST_F(Reductions, AgreeWithLoopsOnRandomLayoutsAndTypes) {
       SCOPED_TRACE(seed);
       expect_default_plan([&] { call(y); }, {{y, reduce_lines(x, dims, loop), 0, absolute}});
     };
-    if (seed % 6 == 0) expect([&](auto y) { sum(x, p.dims, y); }, totals, p.dims, total, error);
+    if (seed % 6 == 0)
+      expect([&](const Array& y) { sum(x, p.dims, y); }, totals, p.dims, total, error);
     if (seed % 6 == 1)
-      expect([&](auto y) { mean(x, p.dims, y); }, totals, p.dims, average, error / 100);
-    if (seed % 6 == 2) expect([&](auto y) { amax(x, p.dims, y); }, extremes, p.dims, best<1>);
-    if (seed % 6 == 3) expect([&](auto y) { amin(x, p.dims, y); }, extremes, p.dims, best<-1>);
+      expect([&](const Array& y) { mean(x, p.dims, y); }, totals, p.dims, average, error / 100);
+    if (seed % 6 == 2)
+      expect([&](const Array& y) { amax(x, p.dims, y); }, extremes, p.dims, best<1>);
+    if (seed % 6 == 3)
+      expect([&](const Array& y) { amin(x, p.dims, y); }, extremes, p.dims, best<-1>);
     if (seed % 6 == 4)
-      expect([&](auto y) { argmax(x, p.dim, y); }, places, {p.dim}, place_of_best<1>);
+      expect([&](const Array& y) { argmax(x, p.dim, y); }, places, {p.dim}, place_of_best<1>);
     if (seed % 6 == 5)
-      expect([&](auto y) { argmin(x, p.dim, y); }, places, {p.dim}, place_of_best<-1>);
+      expect([&](const Array& y) { argmin(x, p.dim, y); }, places, {p.dim}, place_of_best<-1>);
   }
 }
 

@@ -52,7 +52,7 @@ std::optional<Compilation> compile_in_worker(const Compiler& compiler, const Pro
 }
 
 void serve_compilation() {
-  const CompileRequest request = decode<CompileRequest>(contents_of(worker_socket));
+  const auto request = decode<CompileRequest>(contents_of(worker_socket));
   const cuda::Nvrtc compiler(std::stoi(request.architecture.substr(std::strlen("sm_"))));
   const Program program{request.source, request.text, request.entries};
   const bool is_same = compiler.name() == request.compiler;
