@@ -28,7 +28,8 @@ add_test_program(thread_tests threads)
 add_test_program(tuner_tests tuner cache cli gpu)
 target_link_libraries(tuner_tests PRIVATE
   tiletune_cli SQLite::SQLite3 CUDA::cudart_static)
-add_dependencies(tuner_tests test_client tune-offline search_benchmark own_kernel softmax_demo sum_columns)
+add_dependencies(tuner_tests test_client tune-offline search_benchmark
+  own_kernel own_matmul softmax_demo sum_columns)
 
 add_test(NAME Package.IsFoundAndRunsOutsideTheCheckout
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs/use_installed_package ${PROJECT_BINARY_DIR})

@@ -17,7 +17,8 @@ using Json = nlohmann::json;
 // These are stored, so they are part of the cache's format.
 auto fields(Dim3& v) { return std::tie(v.x, v.y, v.z); }
 auto fields(Scratch& v) { return std::tie(v.dtype, v.sizes, v.zeroed); }
-auto fields(Operand& v) { return std::tie(v.source, v.index, v.value, v.sizes, v.strides); }
+auto fields(MappedTile& v) { return std::tie(v.rows, v.cols, v.blocks); }
+auto fields(Operand& v) { return std::tie(v.source, v.index, v.value, v.sizes, v.strides, v.tile); }
 auto fields(Launch& v) {
   return std::tie(v.entry, v.config, v.grid, v.block, v.cluster, v.shared_bytes, v.operands);
 }

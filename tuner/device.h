@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "cache/records.h"
+#include "kernel_templates/dot/tensor_map_abi.cuh"
 #include "tiletune/plan.h"
 #include "tiletune/problem.h"
 #include "tiletune/stream.h"
@@ -86,6 +87,7 @@ class Device : public Allocator {
   Module& module(const cache::Binary& binary);
   virtual void launch(void* function, const Geometry& geometry, void** parameters,
                       StreamHandle stream) = 0;
+  virtual EncodedMap encode(const MapFields& fields) = 0;
 
   /// Throws `OutOfMemory`.
   virtual void* allocate_memory(std::size_t bytes) = 0;

@@ -1,4 +1,4 @@
-// for_each_candidate: running a test once for each candidate.
+#include "tuner/every_candidate.h"
 
 #include <algorithm>
 #include <map>
@@ -42,8 +42,8 @@ struct Choice {
   CompiledPlan compiled;
 };
 
-std::vector<Choice> compile_choices(const Call& call, Coverage coverage) {
-  const Space space(call);
+std::vector<Choice> compile_choices(const Call& call, const Gpu& gpu, Coverage coverage) {
+  const Space space(call, gpu);
   space.default_candidate();  // Throws if there is none.
   std::vector<Candidate> candidates = space.valid_candidates();
   if (coverage == Coverage::every_value) candidates = covering_subset(candidates);
@@ -66,24 +66,32 @@ std::vector<Choice> compile_choices(const Call& call, Coverage coverage) {
 }
 
 }  // namespace
+
+void for_each_candidate_of(const std::optional<Gpu>& gpu, const std::function<void()>& calls,
+                           const std::function<void(const std::string&)>& check,
+                           Coverage coverage) {
+  std::map<std::string, std::vector<Choice>> choices_by_shape;
+  std::size_t rounds = 1;
+  for (std::size_t round = 0; round < rounds; ++round) {
+    std::string names;
+    intercept(calls, [&](const Call& call) {
+      auto& choices = choices_by_shape[std::string(CallShape(call, 0).bytes())];
+      if (choices.empty())
+        choices = compile_choices(call, gpu.value_or(call.device.gpu()), coverage);
+      rounds = std::max(rounds, choices.size());
+      const auto& [name, compiled] = choices[round % choices.size()];
+      names += fmt::format("{}{} {}", names.empty() ? "" : "; ", call.definition.spec.name, name);
+      launch(call, Executable(call.device, compiled, call.arguments));
+    });
+    check(names);
+  }
+}
+
 }  // namespace detail
 
 void for_each_candidate(const std::function<void()>& calls,
                         const std::function<void(const std::string&)>& check, Coverage coverage) {
-  std::map<std::string, std::vector<detail::Choice>> choices_by_shape;
-  std::size_t rounds = 1;
-  for (std::size_t round = 0; round < rounds; ++round) {
-    std::string names;
-    detail::intercept(calls, [&](const detail::Call& call) {
-      auto& choices = choices_by_shape[std::string(detail::CallShape(call, 0).bytes())];
-      if (choices.empty()) choices = detail::compile_choices(call, coverage);
-      rounds = std::max(rounds, choices.size());
-      const auto& [name, compiled] = choices[round % choices.size()];
-      names += fmt::format("{}{} {}", names.empty() ? "" : "; ", call.definition.spec.name, name);
-      detail::launch(call, detail::Executable(call.device, compiled, call.arguments));
-    });
-    check(names);
-  }
+  detail::for_each_candidate_of(std::nullopt, calls, check, coverage);
 }
 
 }  // namespace tiletune

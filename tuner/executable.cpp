@@ -7,13 +7,14 @@
 #include "tuner/convert.h"
 #include "tuner/errors.h"
 #include "tuner/finally.h"
+#include "tuner/tensor_map.h"
 
 namespace tiletune::detail {
 namespace {
 
-// A number or a pointer is packed in one word, and a View in at most three for each dimension.
-constexpr std::size_t word = 8;
-constexpr std::size_t max_packed_bytes = word * 3 * max_rank * max_arguments + sizeof(ErrorChannel);
+// The largest parameter is a tensor map: what is encoded, and a View with room to spare.
+constexpr std::size_t map_bytes = 2 * sizeof(EncodedMap);
+constexpr std::size_t max_packed_bytes = map_bytes * max_arguments + sizeof(ErrorChannel);
 
 std::vector<Argument> operands_of(const Launch& launch, const Plan& plan,
                                   std::span<const Argument> arguments) {
@@ -86,9 +87,17 @@ Executable::Executable(Device& device, const CompiledPlan& compiled,
       const auto index = static_cast<std::size_t>(operand.index);
       std::size_t offset = step.offsets.emplace_back(step.packed.size());
       const DType dtype = parameters[k].dtype.value_or(DType::uint8);
-      if (parameters[k].is_view()) {
-        offset = append_view(step.packed, operands[k].tensor,
-                             parameters[k].form == ParameterType::Form::narrow_view);
+      if (parameters[k].is_map() != operand.tile.has_value())
+        fail("parameter {} of {} and its operand must both be tensor maps, or neither", k,
+             launch.entry);
+      if (operand.tile) {
+        const std::size_t start = offset;
+        step.packed.resize(start + sizeof(EncodedMap));
+        offset = append_view(step.packed, operands[k].tensor, parameters[k].is_narrow());
+        step.packed.resize(start + map_bytes);
+        step.maps.push_back({start, offset, map_fields(operands[k].tensor, *operand.tile)});
+      } else if (parameters[k].is_view()) {
+        offset = append_view(step.packed, operands[k].tensor, parameters[k].is_narrow());
       } else {
         append(step.packed, std::uint64_t{0});
       }
@@ -178,6 +187,11 @@ void Executable::launch(const Step& step, StreamHandle stream, std::span<const A
                                       : scratch + slot.source;
       std::memcpy(&packed[slot.offset], static_cast<const void*>(&address), sizeof(address));
     }
+  }
+  for (auto [offset, address_offset, fields] : step.maps) {
+    std::memcpy(static_cast<void*>(&fields.data), &packed[address_offset], sizeof(fields.data));
+    const EncodedMap encoded = device_.encode(fields);
+    std::memcpy(&packed[offset], &encoded, sizeof(encoded));
   }
   if (step.uploads.empty())
     return device_.launch(step.function, step.geometry, parameters.data(), stream);

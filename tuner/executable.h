@@ -44,6 +44,13 @@ class Executable {
     DType dtype;
   };
 
+  /// A tensor map, which is encoded once its view has an address.
+  struct Map {
+    std::size_t offset;
+    std::size_t address_offset;
+    MapFields fields;
+  };
+
   struct Upload {
     std::byte* variable;
     std::size_t argument;
@@ -56,6 +63,7 @@ class Executable {
     std::vector<std::byte> packed;
     std::vector<std::size_t> offsets;
     std::vector<Slot> slots;
+    std::vector<Map> maps;
     std::vector<Upload> uploads;
   };
 

@@ -2,6 +2,7 @@
 
 #include "tuner/errors.h"
 #include "tuner/layout.h"
+#include "tuner/tensor_map.h"
 
 namespace tiletune {
 
@@ -11,6 +12,8 @@ Problem::Problem(std::span<const Argument> arguments, Gpu gpu, bool deterministi
       deterministic_(deterministic) {}
 
 int Problem::alignment(int argument) const { return detail::Layout(tensor(argument)).alignment; }
+
+bool Problem::can_map(int argument) const { return detail::can_map(tensor(argument)); }
 
 std::int64_t Problem::value(int argument) const {
   if (at(argument).role != Argument::Role::keyed) {

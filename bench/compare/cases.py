@@ -29,8 +29,12 @@ SPELLINGS = {
 WITHOUT_A_NAMESAKE: dict[str, Function] = {
     "masked_add": lambda x, y, mask: torch.where(mask, x + y, x),
     "gated_gelu": lambda x, bias, gate: torch.nn.functional.gelu(x + bias) * gate,
+    "matmul_bias_gelu": lambda x, w, bias: torch.nn.functional.gelu(torch.addmm(bias, x, w)),
 }
-gated_gelu = tiletune.fuse(lambda x, bias, gate: tiletune.gelu(x + bias) * gate)
+FUSED = {
+    "gated_gelu": tiletune.fuse(lambda x, bias, gate: tiletune.gelu(x + bias) * gate),
+    "matmul_bias_gelu": tiletune.fuse(lambda x, w, bias: tiletune.gelu(x @ w + bias)),
+}
 
 
 def read_cases(path: Path) -> list[Case]:
@@ -112,7 +116,7 @@ def _bound(function: Function, case: Case, ignored: Collection[str]) -> Function
 
 
 def ours(case: Case) -> Function | None:
-    function = gated_gelu if case["op"] == "gated_gelu" else getattr(tiletune, case["op"], None)
+    function = FUSED.get(case["op"]) or getattr(tiletune, case["op"], None)
     return function and _bound(function, case, ["backward"])
 
 

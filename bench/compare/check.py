@@ -7,7 +7,7 @@ import torch
 from compare import cases
 
 # A sum's rounding error follows the size of its terms, not that of a total in which they cancel.
-SUMS = ("sum", "mean", "cumsum")
+SUMS = ("sum", "mean", "cumsum", "matmul", "matmul_bias_gelu")
 
 
 def _check_order(case: cases.Case, ours: cases.Function, x: torch.Tensor) -> None:

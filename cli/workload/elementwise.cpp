@@ -1,4 +1,4 @@
-// The cases that are elementwise operators, or expressions of them.
+// The cases that are elementwise operators or matmul, or expressions of them.
 
 #include "tiletune/elementwise.h"
 
@@ -14,7 +14,8 @@ namespace {
 
 const std::map<std::string, int>& arities() {
 #define TILETUNE_ARITY(name, count, typing) {#name, count},
-  static const std::map<std::string, int> all{TILETUNE_ELEMENTWISE_OPERATORS(TILETUNE_ARITY)};
+  static const std::map<std::string, int> all{
+      TILETUNE_ELEMENTWISE_OPERATORS(TILETUNE_ARITY){"matmul", 2}, {"matmul_tf32", 2}};
   return all;
 }
 
@@ -130,6 +131,11 @@ Invocation bind_elementwise(const Case& workload_case, std::string op) {
     return bind_graph(workload_case, "fused",
                       {3, {{"add", {0, 1}}, {"gelu", {3}}, {"mul", {4, 2}}}, {5}});
   }
+  if (op == "matmul_bias_gelu") {
+    reader.finish(3);
+    return bind_graph(workload_case, "fused",
+                      {3, {{"matmul", {0, 1}}, {"add", {3, 2}}, {"gelu", {4}}}, {5}});
+  }
 
   if (!arities().contains(op))
     workload_case.field()["op"].refuse("the name of one of tiletune's operators");
@@ -148,6 +154,7 @@ Invocation bind_elementwise(const Case& workload_case, std::string op) {
     const bool fast = reader.choice("precision", {"high", "fast"}) == "fast";
     op += mode != "none" ? "_" + mode : fast ? "_fast" : "";
   }
+  if (op == "matmul" && reader.choice("precision", {"high", "tf32"}) == "tf32") op += "_tf32";
   if (op == "clamp") {
     const bool low = take("min");
     if (low != take("max")) op += low ? "_min" : "_max";

@@ -33,7 +33,8 @@ class Value {
 struct Graph {
   struct Node {
     /// An operator's name; or "constant", which is `value`; or "cast", to the DType numbered
-    /// `value`.
+    /// `value`. One pair of inputs may meet in "matmul" or "matmul_tf32"; the graph then has one
+    /// output, and its other inputs must broadcast to the product.
     std::string op;
     /// The inputs are numbered first, and then the nodes.
     std::vector<int> operands{};

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "tiletune/elementwise.h"
+#include "tiletune/matmul.h"
 #include "tiletune/stream.h"
 #include "tiletune/tensor.h"
 

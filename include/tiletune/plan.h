@@ -27,6 +27,13 @@ struct Scratch {
   bool zeroed = false;
 };
 
+/// What the copy engine moves at a time, of a tensor's last two dimensions.
+struct MappedTile {
+  std::int64_t rows = 0, cols = 0;
+  /// How many blocks of a cluster want each tile, and share the loading of it.
+  std::int64_t blocks = 1;
+};
+
 /// What a launch passes for one of its kernel's parameters.
 struct Operand {
   enum class Source : std::uint8_t { argument, scratch, literal };
@@ -39,7 +46,13 @@ struct Operand {
 
   /// The same tensor, from the same address, with other sizes and strides.
   Operand as_strided(const Dims& new_sizes, const Dims& new_strides) const {
-    return {source, index, value, new_sizes, new_strides};
+    return {source, index, value, new_sizes, new_strides, tile};
+  }
+
+  /// The tensor as a `TensorMap`, which is made anew at each call. It needs sm_90 or later, and a
+  /// tensor that `Problem::can_map`.
+  Operand as_tensor_map(std::int64_t rows, std::int64_t cols, std::int64_t blocks = 1) const {
+    return {source, index, value, sizes, strides, MappedTile{rows, cols, blocks}};
   }
 
   Source source = Source::argument;
@@ -47,6 +60,7 @@ struct Operand {
   Scalar value{};
   std::optional<Dims> sizes{};
   Dims strides{};
+  std::optional<MappedTile> tile{};
 };
 
 struct Launch {

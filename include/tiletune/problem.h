@@ -47,6 +47,10 @@ class Problem {
   /// The bytes, at most 16, that divide the tensor's address and all its strides but a unit one.
   int alignment(int argument) const;
 
+  /// Whether a tensor map can describe it: it has 2 to 5 dimensions and an alignment of 16, is not
+  /// empty, has no negative stride, and of its last two strides one is 1 and the other is not 0.
+  bool can_map(int argument) const;
+
   /// A `keyed` argument.
   std::int64_t value(int argument) const;
 

@@ -12,6 +12,11 @@ struct Exchange {
   unsigned ballot;           ///< The lanes whose value is not zero.
 };
 
+/// The kinds of asynchronous instruction, each of which a thread waits for apart.
+enum class Queue { copies, stores, products };
+inline constexpr int queue_count = 3;
+inline constexpr int max_deferred_bytes = 48;
+
 /// The running block. Its members describe whichever thread is running.
 class Block {
  public:
@@ -31,6 +36,13 @@ class Block {
   /// The halves of the cluster's barrier. One thread calls them for its whole block.
   virtual void arrive_in_cluster() = 0;
   virtual void wait_for_cluster() = 0;
+  /// Waits while the lowest bit of a word is `bit`. Another block of the cluster may change it.
+  virtual void watch(const unsigned long long* word, int bit) = 0;
+  /// Keeps a copy of `saved`, and calls `run` with it when this thread completes its group.
+  virtual void defer(Queue queue, void (*run)(const void*), const void* saved,
+                     unsigned long bytes) = 0;
+  virtual void commit(Queue queue) = 0;
+  virtual void complete(Queue queue, int pending_groups) = 0;
   /// Ends the launch with an error.
   virtual void fail(const char* reason) = 0;
 

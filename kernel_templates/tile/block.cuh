@@ -63,6 +63,10 @@ __forceinline__ T shuffle(T value, int source) {
       value, [=](unsigned word) { return __shfl_sync(all_lanes, word, source, Lanes); });
 }
 
+/// `warp_id()`, such that the compiler knows that the lanes agree. What follows from it can then be
+/// kept once for the warp, in uniform registers.
+__forceinline__ int uniform_warp_id() { return shuffle(warp_id(), 0); }
+
 /// The value held `distance` lanes before this one, or this one's own if there is no such lane.
 template <class T>
 __forceinline__ T shuffle_up(T value, int distance) {

@@ -8,13 +8,19 @@
 struct __half;         // NOLINT(bugprone-reserved-identifier): CUDA's name
 struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier): CUDA's name
 
+namespace tiletune {
+template <class V, int Rows, int Cols, int Blocks>
+struct TensorMap;
+}
+
 namespace tiletune::entry {
 
 template <class T, class... Choices>
 inline constexpr bool is_any = (is_same<T, Choices> || ...);
 
 struct Code {
-  char form;    // (s)calar, (p)ointer, (v)iew, view with (n)arrow indices, or (e)rrors
+  char form;    // (s)calar, (p)ointer, (v)iew, view with (n)arrow indices, (e)rrors, or a
+                // view's letter in upper case for its tensor map
   char family;  // (f)loat, (b)float, (i)nteger, (u)nsigned, (l)ogical, or ? for any other type
   char bytes;
   char rank;
@@ -50,6 +56,10 @@ inline constexpr Code parameter<Errors> = code_of<Errors>('e', 0);
 template <class T, int Rank, class Known>
 inline constexpr Code parameter<View<T, Rank, Known>> =
     code_of<Unqualified<T>>(sizeof(typename Known::Index) == 4 ? 'n' : 'v', Rank);
+template <class V, int Rows, int Cols, int Blocks>
+inline constexpr Code parameter<TensorMap<V, Rows, Cols, Blocks>> = {
+    parameter<V>.form == 'n' ? 'N' : 'V', parameter<V>.family, parameter<V>.bytes,
+    parameter<V>.rank};
 
 template <int LabelSize, int Count>
 struct Signature {

@@ -4,6 +4,9 @@
 #include "ops/elementwise/memo.h"
 #include "ops/elementwise/plans.h"
 #include "ops/elementwise/source.h"
+#include "ops/matmul/plans.h"
+#include "ops/matmul/product.h"
+#include "ops/matmul/source.h"
 #include "tiletune/elementwise.h"
 
 namespace tiletune {
@@ -23,9 +26,13 @@ class Fused::State {
 
   State(std::string name, Graph graph) : name_(std::move(name)), graph_(std::move(graph)) {
     check_graph(check(), graph_);
+    product_ = ops::Product::take_from(check(), graph_);
   }
 
   ops::Checks check() const { return ops::Checks(name_); }
+
+  /// If there is one, the members below take the inputs of its epilogue.
+  const std::optional<ops::Product>& product() const { return product_; }
 
   const Variant& variant(std::span<const Value> inputs) {
     return variants_.get(signature(inputs, {}), [&] {
@@ -39,9 +46,18 @@ class Fused::State {
   }
 
   std::string source(const Variant& typed, std::span<const DType> outputs) const {
-    return generate_source(graph_, typed.types, outputs);
+    return product_ ? generate_matmul_source(graph_, typed.types, outputs[0], product_->is_tf32)
+                    : generate_source(graph_, typed.types, outputs);
   }
 
+  const Kernel& kernel(std::span<const Value> inputs, std::span<const TensorView> outputs) {
+    const auto& [kernel, ranges] = compiled(inputs, outputs);
+    for (const ops::NumberRange& range : ranges)
+      range.require(check(), inputs[range.input].number());
+    return kernel;
+  }
+
+ private:
   const Compiled& compiled(std::span<const Value> inputs, std::span<const TensorView> outputs) {
     if (outputs.size() != graph_.outputs.size())
       check().fail("it has {} outputs, and is given {}", graph_.outputs.size(), outputs.size());
@@ -56,13 +72,14 @@ class Fused::State {
         }
         dtypes.push_back(output.dtype());
       }
+      const std::string text = source(typed, dtypes);
       return Compiled{
-          Kernel(ops::elementwise_spec(name_, source(typed, dtypes), std::ssize(graph_.nodes))),
+          Kernel(product_ ? ops::multiplying::make_spec(name_, text)
+                          : ops::elementwise_spec(name_, text, std::ssize(graph_.nodes))),
           number_ranges(check(), graph_, typed.types)};
     });
   }
 
- private:
   /// A byte for each argument. It is shifted together in registers: comparing bytes that were
   /// stored one by one a moment ago stalls the processor.
   struct Signature {
@@ -90,6 +107,7 @@ class Fused::State {
 
   std::string name_;
   Graph graph_;
+  std::optional<ops::Product> product_;
   ops::Memo<Signature, Variant> variants_;
   ops::Memo<Signature, Compiled> kernels_;
 };
@@ -99,20 +117,32 @@ Fused::Fused(std::string name, Graph graph)
 
 void Fused::operator()(std::span<const Value> inputs, std::span<const TensorView> outputs,
                        Stream stream) const {
-  const auto& [kernel, ranges] = state_->compiled(inputs, outputs);
-  for (const ops::NumberRange& range : ranges)
-    range.require(state_->check(), inputs[range.input].number());
+  if (const auto& product = state_->product()) {
+    const ops::ProductCall call(state_->check(), *product, inputs);
+    const Kernel& kernel = state_->kernel(call.epilogue_inputs(), outputs);
+    return call.launch(kernel, outputs[0], stream);
+  }
+  const Kernel& kernel = state_->kernel(inputs, outputs);
   const ops::Iteration iteration(state_->check(), inputs, outputs);
   if (!iteration.arguments().empty()) kernel.call(stream, iteration.arguments());
 }
 
 Fused::Results Fused::results(std::span<const Value> inputs) const {
+  if (const auto& product = state_->product()) {
+    const ops::ProductCall call(state_->check(), *product, inputs);
+    return {call.result().sizes(), call.result().strides(),
+            state_->variant(call.epilogue_inputs()).results};
+  }
   const Dims sizes = broadcast_sizes(state_->check(), inputs);
   return {sizes, ops::result_strides(sizes, inputs), state_->variant(inputs).results};
 }
 
 std::string Fused::source(std::span<const Value> inputs) const {
-  const State::Variant& variant = state_->variant(inputs);
+  const auto& product = state_->product();
+  const State::Variant& variant =
+      product
+          ? state_->variant(ops::ProductCall(state_->check(), *product, inputs).epilogue_inputs())
+          : state_->variant(inputs);
   return state_->source(variant, variant.results);
 }
 

@@ -4,9 +4,7 @@
 #include <utility>
 
 namespace tiletune::ops {
-namespace {
 
-/// Along dimension `dim` of `sizes`, to which the tensor is broadcast.
 std::int64_t broadcast_stride(const TensorView& tensor, const Dims& sizes, int dim) {
   const int own = dim - (sizes.size() - tensor.rank());
   return own < 0 || tensor.sizes()[own] != sizes[dim] ? 0 : tensor.strides()[own];
@@ -17,6 +15,8 @@ bool broadcasts_to(const Dims& from, const Dims& to) {
          std::equal(from.begin(), from.end(), to.end() - from.size(),
                     [](auto own, auto wanted) { return own == 1 || own == wanted; });
 }
+
+namespace {
 
 /// Positive if `a` lies further out in memory than `b`, and 0 if no input says.
 int compare_dims(const Dims& sizes, std::span<const Value> inputs, int a, int b) {

@@ -8,11 +8,6 @@
 namespace tiletune::ops {
 namespace {
 
-/// What a value of this type is held in.
-std::string_view held_in(DType dtype) {
-  return cuda_name_of(is_16_bit_float(dtype) ? DType::float32 : dtype);
-}
-
 std::string literal(Scalar value) {
   if (value.dtype() == DType::boolean) return value.as<bool>() ? "true" : "false";
   if (!is_floating(value.dtype())) return fmt::format("{}ULL", value.as<std::uint64_t>());
@@ -98,57 +93,73 @@ class Generator {
 
 }  // namespace
 
+std::string_view held_in(DType dtype) {
+  return cuda_name_of(is_16_bit_float(dtype) ? DType::float32 : dtype);
+}
+
+std::string generate_function(const Graph& graph, std::span<const TypedNode> types,
+                              std::span<const DType> outputs) {
+  const Generator generator(graph, types);
+  std::string members;
+  std::vector<std::string> results;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    members += fmt::format("  {} y{};\n", held_in(outputs[i]), i);
+    results.push_back(generator.result(graph.outputs[i], outputs[i]));
+  }
+  std::vector<std::string> inputs;
+  std::string body;
+  for (int value = 0; value < std::ssize(types); ++value) {
+    if (value < graph.input_count) {
+      inputs.push_back(generator.declaration(value));
+    } else {
+      body +=
+          fmt::format("  const {} = {};\n", generator.declaration(value), generator.formula(value));
+    }
+  }
+  return fmt::format(R"(struct Results {{
+{}}};
+
+__forceinline__ Results compute({}) {{
+{}  return {{{}}};
+}}
+)",
+                     members, fmt::join(inputs, ", "), body, fmt::join(results, ", "));
+}
+
 std::string generate_source(const Graph& graph, std::span<const TypedNode> types,
                             std::span<const DType> outputs) {
   const Generator generator(graph, types);
-  std::string members;
   std::string stores;
-  std::vector<std::string> results;
   std::vector<std::string> parameters;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    members += fmt::format("  {} y{};\n", held_in(outputs[i]), i);
     stores +=
         fmt::format("  part.store(y{0}, map([](Results r) {{ return r.y{0}; }}, results));\n", i);
-    results.push_back(generator.result(graph.outputs[i], outputs[i]));
     parameters.push_back(fmt::format("auto y{}", i));
   }
 
   std::string fetches;
   std::string values;
-  std::vector<std::string> inputs;
   for (int i = 0; i < graph.input_count; ++i) {
-    inputs.push_back(generator.declaration(i));
-    parameters.push_back(generator.is_number(i) ? inputs.back() : "auto " + generator.name(i));
+    parameters.push_back(generator.is_number(i) ? generator.declaration(i)
+                                                : "auto " + generator.name(i));
     values += fmt::format(fmt::runtime(generator.is_number(i) ? ", x{}" : ", in{}.values()"), i);
     if (!generator.is_number(i))
       fetches += fmt::format("  const auto in{0} = part.template fetch<{1}>(x{0});\n", i,
                              outputs.size() + i);
   }
 
-  std::string body;
-  for (int value = graph.input_count; value < std::ssize(types); ++value) {
-    body +=
-        fmt::format("  const {} = {};\n", generator.declaration(value), generator.formula(value));
-  }
-
   return fmt::format(R"(#include <tiletune/elementwise.cuh>
 using namespace tiletune;
 
-struct Results {{
-{}}};
-
-__forceinline__ Results compute({}) {{
-{}  return {{{}}};
-}}
-
+{}
 template <class Config>
 __global__ void __launch_bounds__(Config::threads) fused({}) {{
   const auto part = elementwise::part_of<Config>(y0);
 {}  const auto results = map([](auto... x) {{ return compute(x...); }}{});
 {}}}
 )",
-                     members, fmt::join(inputs, ", "), body, fmt::join(results, ", "),
-                     fmt::join(parameters, ", "), fetches, values, stores);
+                     generate_function(graph, types, outputs), fmt::join(parameters, ", "), fetches,
+                     values, stores);
 }
 
 }  // namespace tiletune::ops

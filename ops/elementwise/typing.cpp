@@ -139,7 +139,7 @@ void check_graph(const Checks& check, const Graph& graph) {
     }
   };
   for (const Graph::Node& node : graph.nodes) {
-    const int wanted = info_of(check, node.op).operands;
+    const int wanted = is_product(node) ? 2 : info_of(check, node.op).operands;
     if (std::ssize(node.operands) != wanted)
       check.fail("{} takes {} operands, not {}", node.op, wanted, node.operands.size());
     if (node.op == "cast" &&

@@ -32,6 +32,11 @@ struct TypedNode {
   bool rounds_numbers = false;
 };
 
+/// Such a node is taken out of its graph before that is typed: see ops/matmul/product.h.
+inline bool is_product(const Graph::Node& node) {
+  return node.op == "matmul" || node.op == "matmul_tf32";
+}
+
 /// Throws on an unknown operator, a wrong count of operands, or a reference to a later node.
 void check_graph(const Checks& check, const Graph& graph);
 

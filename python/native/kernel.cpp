@@ -30,6 +30,17 @@ Plan as_plan(nb::handle described, const std::string& entry, std::vector<Operand
     operands.push_back(Operand::scratch(static_cast<int>(plan.scratch.size())));
     plan.scratch.push_back({parse_dtype(dtype), sizes, true});
   }
+  using Tile = std::tuple<std::int64_t, std::int64_t, std::int64_t>;
+  for (const auto& [position, tile] :
+       nb::cast<std::map<int, Tile>>(described.attr("tensor_maps"))) {
+    const auto mapped = std::ranges::find_if(operands, [&](const Operand& operand) {
+      return operand.source == Operand::Source::argument && operand.index == position;
+    });
+    if (mapped == operands.end())
+      detail::fail("tensor_maps names argument {}, counting from 0, which the kernel is not passed",
+                   position);
+    *mapped = mapped->as_tensor_map(get<0>(tile), get<1>(tile), get<2>(tile));
+  }
   plan.launches.push_back(
       {entry, as_config(described.attr("config")), as_dim3(described.attr("grid")),
        as_dim3(described.attr("block")), as_dim3(described.attr("cluster")),
@@ -156,6 +167,7 @@ void bind_kernel(nb::module_& module) {
       .def("size", &Problem::size)
       .def("stride", &Problem::stride)
       .def("alignment", &Problem::alignment)
+      .def("can_map", &Problem::can_map)
       .def("value", &Problem::value);
 
   nb::class_<KernelSpec>(module, "KernelSpec")

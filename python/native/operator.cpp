@@ -67,6 +67,8 @@ OperatorFunction function_named(std::string_view name) {
   TILETUNE_OPERATOR(topk, c[0], c.options[2], c.dim(), c.options[1] != 0, c[1], c[2])
   TILETUNE_OPERATOR(sort, c[0], c.dim(), c.options[1] != 0, c[1], c[2])
   TILETUNE_OPERATOR(argsort, c[0], c.dim(), c.options[1] != 0, c[1])
+  TILETUNE_OPERATOR(matmul, c[0], c[1], c[2])
+  TILETUNE_OPERATOR(matmul_tf32, c[0], c[1], c[2])
   TILETUNE_OPERATOR(scatter_add, c[0], c.dim(), c[1], c[2], c[3])
   TILETUNE_OPERATOR(gather, c[0], c.dim(), c[1], c[2])
   TILETUNE_OPERATOR(gather_backward, c[0], c.dim(), c[1], c[2])

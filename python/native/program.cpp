@@ -11,7 +11,7 @@ class Placeholders {
   Placeholders(std::string_view op, const nb::list& operands) : tensors_(operands.size()) {
     for (const nb::handle operand : operands) {
       if (std::pair<std::string, std::size_t> described; nb::try_cast(operand, described)) {
-        const Dims sizes = described.second == 0 ? Dims{} : Dims{1};
+        const Dims sizes(std::vector<std::int64_t>(described.second, 1));
         values.emplace_back(
             tensors_[values.size()] = {nullptr, parse_dtype(described.first), sizes});
       } else {

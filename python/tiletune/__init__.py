@@ -43,6 +43,7 @@ from tiletune._fuse import fuse
 from tiletune._indexing import gather, scatter_add, scatter_add_
 from tiletune._kernel import Kernel, ceil_div, next_power_of_two
 from tiletune._loss import multilabel_margin_loss
+from tiletune._matmul import matmul
 from tiletune._native import Error, Problem
 from tiletune._native import version as __version__
 from tiletune._norm import layer_norm, rms_norm
@@ -91,6 +92,7 @@ __all__ = [
     "log_softmax",
     "lt",
     "masked_add",
+    "matmul",
     "maximum",
     "mean",
     "minimum",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from tiletune._layout import describe, dimension_order, is_array
+from tiletune._layout import describe, dimension_order, is_array, product_shape
 from tiletune._load import native
 from tiletune._program import Program
 
@@ -59,7 +59,10 @@ def check_writable(name: str, array: Any) -> None:
 def run_program(program: Program, operands: Sequence[Any], out: Any) -> list[Any]:
     library = Library(program.name, [*operands, out])
     with library.device():
-        if out is None:
+        if out is None and program.product is not None:
+            sizes = product_shape(program.name, *(operands[i] for i in program.product.operands))
+            outputs = [library.empty(sizes, *program.native.result_types(describe(operands)))]
+        elif out is None:
             shape = library.broadcast_shape(program.name)
             order = dimension_order(shape, [(x.shape, x.strides) for x in library.arrays])
             dtypes = program.native.result_types(describe(operands))

@@ -7,6 +7,7 @@ from typing import Any
 from tiletune._dispatch import run, with_python_numbers
 from tiletune._layout import describe
 from tiletune._load import native
+from tiletune._matmul import Product
 from tiletune._program import trace
 
 # The backward pass must fit a kernel's 32 arguments too, and compile in seconds.
@@ -39,11 +40,16 @@ class Fused:
             return outputs
 
         self._program = trace(name, len(parameters), results, MAX_OPERATIONS)
+        product = self._program.product
+        self._product = None if product is None else Product(self._program, product)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != self._program.input_count:
             args = self._bind(args, kwargs)
-        result = run(self._program, None, args)
+        if self._product is not None:
+            result = self._product(None, args)
+        else:
+            result = run(self._program, None, args)
         return (result,) if self._gives_tuple and not isinstance(result, tuple) else result
 
     def source(self, *args: Any, **kwargs: Any) -> str:
@@ -60,6 +66,7 @@ def fuse(function: Callable[..., Any]) -> Fused:
     """Traces a function of tiletune's elementwise operators, once, into one tuned kernel.
 
     Its arguments are tensors, which broadcast together, or numbers, which may change from call to
-    call at no cost. It may return several results. Autograd works through it.
+    call at no cost. It may return several results. Autograd works through it. Two of
+    its arguments may meet in a `matmul`, whose epilogue the rest then is.
     """
     return Fused(function)

@@ -40,6 +40,7 @@ class _Launch(NamedTuple):
     cluster: tuple[int, ...]
     shared_bytes: int
     scratch: list[tuple[str, tuple[int, ...]]]
+    tensor_maps: dict[int, tuple[int, ...]]
 
 
 def _integers(name: str, what: str, values: Any) -> tuple[int, ...]:
@@ -82,6 +83,7 @@ class Kernel:
         cluster: Rule[Extents] | None = None,
         shared_bytes: Rule[int] | None = None,
         scratch: Rule[Sequence[tuple[Any, Extents]]] | None = None,
+        tensor_maps: Rule[Mapping[int, Sequence[int]]] | None = None,
         macros: bool = False,
         headers: Mapping[str, str] | None = None,
         include_directories: Iterable[str | PathLike[str]] = (),
@@ -127,6 +129,12 @@ class Kernel:
                     (dtype_name(dtype), _integers(title, "a scratch shape", shape))
                     for dtype, shape in (scratch(config, problem) if scratch else ())
                 ],
+                {
+                    position: _dim3(title, "a mapped tile", tile)
+                    for position, tile in (
+                        tensor_maps(config, problem) if tensor_maps else {}
+                    ).items()
+                },
             )
 
         self.native = native.Kernel(

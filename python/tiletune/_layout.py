@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tiletune._load import native
 from tiletune._program import dtype_name
 
 
@@ -13,6 +14,24 @@ def is_array(value: object) -> bool:
 def describe(operands: Sequence[Any]) -> list[Any]:
     """As the native code takes them for typing: a number, or a tensor's type and rank."""
     return [(dtype_name(x.dtype), x.ndim) if is_array(x) else x for x in operands]
+
+
+def product_shape(name: str, a: Any, b: Any) -> list[int]:
+    """Of a matmul. It is the rule of ProductCall in ops/matmul/product.cpp, for symbolic sizes."""
+    if not all(is_array(x) and x.ndim > 0 for x in (a, b)):
+        raise native.Error(
+            f"{name}: each factor of a matmul must be a tensor with at least one dimension"
+        )
+    rank = max(a.ndim, b.ndim)
+    left, right = ([1] * (rank - max(x.ndim, 2)) + list(x.shape[:-2]) for x in (a, b))
+    pairs = list(zip(left, right, strict=True))
+    if a.shape[-1] != b.shape[max(b.ndim - 2, 0)] or any(
+        m != 1 and n != 1 and m != n for m, n in pairs
+    ):
+        raise native.Error(
+            f"{name}: tensors of sizes {list(a.shape)} and {list(b.shape)} cannot be multiplied"
+        )
+    return [*(n if m == 1 else m for m, n in pairs), *a.shape[-2:-1], *b.shape[1:][-1:]]
 
 
 def dimension_order(

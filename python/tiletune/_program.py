@@ -10,6 +10,7 @@ from tiletune._load import native
 
 # These run in float32 under torch.autocast on CUDA.
 AUTOCAST_TO_FLOAT32 = frozenset({"exp", "log", "pow", "rsqrt"})
+PRODUCTS = frozenset({"matmul", "matmul_tf32"})
 
 
 class Node(NamedTuple):
@@ -32,7 +33,12 @@ class Program:
         """Stands for the program in PyTorch's graphs, which outlive the process."""
 
         autocasts = any(node.op in AUTOCAST_TO_FLOAT32 for node in nodes)
-        self.native = native.Program(name, input_count, nodes, outputs, autocasts)
+        self.product = next((node for node in nodes if node.op in PRODUCTS), None)
+        if sum(node.op in PRODUCTS for node in nodes) > 1:
+            raise native.Error(f"{name}: an expression can hold only one matmul")
+        self.native = native.Program(
+            name, input_count, nodes, outputs, autocasts or self.product is not None
+        )
         self.run = self.native.run
         self.autocast_text = self.text
         if autocasts and all(node.op != "widen" for node in nodes):
@@ -164,6 +170,7 @@ class Symbol:
     __mul__, __rmul__ = _infix("mul"), _infix("mul", True)
     __truediv__, __rtruediv__ = _infix("div"), _infix("div", True)
     __floordiv__, __rfloordiv__ = _infix("div_floor"), _infix("div_floor", True)
+    __matmul__ = _infix("matmul")
     __pow__, __rpow__ = _infix("pow"), _infix("pow", True)
     __lt__, __le__, __gt__, __ge__ = _infix("lt"), _infix("le"), _infix("gt"), _infix("ge")
     __eq__, __ne__ = _infix("eq"), _infix("ne")  # type: ignore[assignment]

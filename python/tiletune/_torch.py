@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from tiletune._gradient import backward_of
-from tiletune._layout import describe, dimension_order
+from tiletune._layout import describe, dimension_order, product_shape
 from tiletune._load import native
 from tiletune._program import Program, parse
 
@@ -83,15 +83,19 @@ def _empty_results(
     text: str, kinds: str, tensors: list[Tensor], numbers: list[Any]
 ) -> list[Tensor]:
     program = parse(text)
-    try:
-        shape = torch.broadcast_shapes(*(tensor.shape for tensor in tensors))
-    except RuntimeError as error:
-        raise native.Error(f"{program.name}: the sizes do not broadcast: {error}") from None
-    order = dimension_order(shape, [(tensor.shape, tensor.stride()) for tensor in tensors])
     stand_ins = {torch.SymBool: True, torch.SymInt: 1, torch.SymFloat: 1.0}
     operands = _join(
         kinds, t=tensors, n=[stand_ins.get(type(number), number) for number in numbers]
     )
+    if program.product is not None:
+        shape = product_shape(program.name, *(operands[i] for i in program.product.operands))
+        order = list(range(len(shape)))
+    else:
+        try:
+            shape = torch.broadcast_shapes(*(tensor.shape for tensor in tensors))
+        except RuntimeError as error:
+            raise native.Error(f"{program.name}: the sizes do not broadcast: {error}") from None
+        order = dimension_order(shape, [(tensor.shape, tensor.stride()) for tensor in tensors])
     return [
         torch.empty_permuted(shape, order, dtype=getattr(torch, dtype), device=_device_of(tensors))
         for dtype in program.native.result_types(describe(operands))
@@ -194,6 +198,14 @@ def is_autocast(value: object) -> bool:
         and value.dtype in (torch.float16, torch.bfloat16)
         and _autocasts([value])
     )
+
+
+def lowered_type(value: object) -> torch.dtype | None:
+    """What torch.autocast turns it into as a factor of a product, if that is another type."""
+    if not (isinstance(value, Tensor) and value.is_floating_point() and _autocasts([value])):
+        return None
+    dtype = torch.get_autocast_dtype("cuda")
+    return None if value.dtype in (dtype, torch.float64) else dtype
 
 
 def has_autocast_rule(name: str) -> bool:

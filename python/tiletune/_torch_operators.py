@@ -56,10 +56,14 @@ def _save(
     ctx.save_for_backward(*ctx.operator.saves(tensors, output))
 
 
-def _backward(ctx: Any, seeds: list[Tensor | None]) -> tuple[None, list[Tensor | None], None, None]:
-    if seeds[0] is None:
-        return None, [None] * len(ctx.call.wanted), None, None
-    return None, list(ctx.operator.gradients(ctx.call, seeds[0], *ctx.saved_tensors)), None, None
+def _backward(
+    ctx: Any, seeds: list[Tensor | None]
+) -> tuple[None, list[Tensor | None], list[None] | None, None]:
+    gradients: list[Tensor | None] = [None] * len(ctx.call.wanted)
+    if seeds[0] is not None:
+        gradients = list(ctx.operator.gradients(ctx.call, seeds[0], *ctx.saved_tensors))
+    # PyTorch takes an empty list for one of tensors, and wants the same back.
+    return None, gradients, None if ctx.call.options else [], None
 
 
 def run(

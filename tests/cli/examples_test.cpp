@@ -18,6 +18,10 @@ TEST_F(Examples, SumColumnsPrintsThem) {
               HasSubstr("sums: 45 49 48 61 45 42 48 46 49 47 46 51 45 40 46 41\n"));
 }
 
+TEST_F(Examples, TheTutorialsMatmulIsRight) {
+  EXPECT_THAT(Program("own_matmul").wait().output, HasSubstr("5600 of 5600 elements are right"));
+}
+
 TEST_F(Examples, WithNoGpuTheErrorSaysWhatToDo) {
   const Outcome outcome =
       Program("own_kernel", {}, {"TILETUNE_DEVICE=cuda", "CUDA_VISIBLE_DEVICES="}).wait();

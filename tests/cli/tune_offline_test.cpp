@@ -70,6 +70,17 @@ TEST_F(TuneOffline, TunesTheOperatorsThatWorkAlongLines) {
               AllOf(HasSubstr("out float64[3]"), HasSubstr("in bool[2], out int64[2]")));
 }
 
+TEST_F(TuneOffline, TunesMatmulAloneAndWithAnEpilogue) {
+  const Outcome outcome = run_workload(R"x([
+    {"name": "plain", "op": "matmul", "args": {"precision": "tf32"},
+     "inputs": [{"shape": [2, 4], "dtype": "float"}, {"shape": [4], "dtype": "float"}]},
+    {"name": "dense", "op": "fuse", "args": {"name": "dense", "expression": "relu(matmul(x, w))"},
+     "inputs": [{"name": "x", "shape": [3, 2, 8], "dtype": "half"}, {"name": "w", "shape": [8, 8], "dtype": "half"}]}])x");
+  EXPECT_THAT(outcome.output, HasSubstr("2 tuned, 0 reused, 0 failed")) << outcome.errors;
+  EXPECT_THAT(run({"list"}).output,
+              AllOf(HasSubstr("matmul_tf32"), HasSubstr("out float16[6, 8]")));
+}
+
 TEST_F(TuneOffline, GoesOnPastACaseThatFails) {
   const Outcome outcome = run_workload(R"([
     {"name": "huge", "op": "softmax", "inputs": [{"shape": [1e14, 8], "dtype": "float32"}], "args": {"dim": -1}},

@@ -68,10 +68,20 @@ def test_the_command(tmp_path):
     ).stdout
     add, sort = json.loads((tmp_path / "performance.json").read_text())["cases"]
     assert set(add["device_us"]) == {"tiletune", "eager", "floor"}
-    assert sort["status"] == "missing"
+    assert sort["status"] == "ok"
     assert "add/1k" in printed
     assert tiletune.__version__ in (tmp_path / "performance.md").read_text()
     assert (tmp_path / "performance.svg").exists()
+
+
+@pytest.mark.parametrize("op", ["matmul", "matmul_bias_gelu"])
+def test_a_product_is_bound_and_checked(op):
+    shapes = [[4, 8], [8, 12], [12]][: 2 if op == "matmul" else 3]
+    case = {"op": op, "inputs": [{"shape": shape, "dtype": "float32"} for shape in shapes]}
+    inputs = [cases.make_input(one, DEVICE) for one in case["inputs"]]
+    check(case, cases.ours(case), inputs)
+    with pytest.raises(AssertionError):
+        check(case, lambda *x: 1.01 * cases.ours(case)(*x), inputs)
 
 
 @pytest.mark.parametrize(

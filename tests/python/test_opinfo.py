@@ -45,6 +45,8 @@ def exclusion(op, sample):
     draws = sample.kwargs.get("_random_samples")
     if draws is not None and not ((draws >= 0) & (draws < 1)).all():
         return "we clamp a pool's samples to [0, 1], and PyTorch does not"
+    if op.name == "matmul" and not sample.input.is_floating_point():
+        return "matmul is for floats, as PyTorch's is on CUDA"
     if op.name == "where" and sample.args[0].dtype != torch.bool:
         return "PyTorch has deprecated conditions that are not bool"
     return None
@@ -55,7 +57,19 @@ def widened(value):
     return value.float() if narrow else value
 
 
+def compare_product(a, b):
+    """With float64, since two orders of one sum differ by a share of its terms' size."""
+    got = tiletune.matmul(a, b)
+    expected, terms = a.double() @ b.double(), a.double().abs() @ b.double().abs()
+    assert (got.dtype, got.shape) == (a.dtype, expected.shape)
+    step = torch.finfo(torch.promote_types(a.dtype, torch.float32)).eps
+    bound = torch.finfo(a.dtype).eps * expected.abs() + 4 * step * terms
+    assert ((got - expected).abs() <= bound).all()
+
+
 def compare(op, sample):
+    if op.name == "matmul":
+        return compare_product(sample.input, *sample.args)
     expected = op(sample.input, *sample.args, **sample.kwargs)
     if sample.kwargs.keys() & {"rounding_mode", "alpha"} or op.name in ROUNDS_ON_THE_WAY:
         # Here PyTorch rounds 16-bit steps along the way. We compute in float32 and round once.

@@ -104,6 +104,20 @@ TEST_P(Architectures, CompileTheSortingKernels) {
   });
 }
 
+TEST_P(Architectures, CompileMatmul) {
+  expect_no_spills(4, [] {
+    for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
+      const Tensor x({128, 1024}, dtype);
+      const Tensor y({128, 128}, dtype);
+      const TensorView turned = x.as_strided({1024, 128}, {1, 1024});
+      if (dtype == DType::float16)
+        assign(y, gelu(matmul(x, x.as_strided({1024, 128}, {127, 1})) + y));
+      if (dtype != DType::float16)
+        (GetParam() == 90 ? matmul_tf32(x, turned, y) : matmul(x, turned, y));
+    }
+  });
+}
+
 TEST_P(Architectures, ReportEachKernelsRegistersAndSpills) {
   const detail::Source source({.source = R"(
 template <class Config>

@@ -5,6 +5,7 @@
 #include "cache/hash.h"
 #include "tuner/errors.h"
 #include "tuner/layout.h"
+#include "tuner/tensor_map.h"
 
 namespace tiletune::detail {
 namespace {
@@ -23,6 +24,12 @@ std::string view_type(const Argument& argument) {
                      std::max(argument.tensor.rank(), 1), layout.alignment, layout.unit_dim,
                      layout.multiple, layout.broadcast_dims,
                      layout.has_32_bit_index ? "int" : "long long");
+}
+
+std::string map_type(const Argument& argument, const MappedTile& tile) {
+  map_fields(argument.tensor, tile);  // Its complaint is clearer than the compiler's.
+  return fmt::format("tiletune::TensorMap<{}, {}, {}, {}>", view_type(argument), tile.rows,
+                     tile.cols, tile.blocks);
 }
 
 // NVRTC only warns when a source redefines a macro. So each parameter is defined through a second
@@ -107,7 +114,8 @@ Instance::Instance(const Source& code, const Compiler& compiler, const Launch& l
   if (!is_spelled_out(code, entry)) {
     for (const Operand& operand : launch.operands.value()) {
       const Argument argument = resolve(operand, plan, arguments);
-      if (argument.is_tensor()) views += ", " + view_type(argument);
+      if (!argument.is_tensor()) continue;
+      views += operand.tile ? ", " + map_type(argument, *operand.tile) : ", " + view_type(argument);
     }
   }
   id_without_views = cache::hash(fmt::format(

@@ -18,10 +18,15 @@ struct ParameterType {
     pointer = 'p',
     view = 'v',
     narrow_view = 'n',
+    map = 'V',
+    narrow_map = 'N',
     errors = 'e'
   };
 
-  bool is_view() const { return form == Form::view || form == Form::narrow_view; }
+  bool is_map() const { return form == Form::map || form == Form::narrow_map; }
+  /// A tensor map holds one.
+  bool is_view() const { return form == Form::view || form == Form::narrow_view || is_map(); }
+  bool is_narrow() const { return form == Form::narrow_view || form == Form::narrow_map; }
 
   Form form;
   /// Empty for a type such as void or float4.

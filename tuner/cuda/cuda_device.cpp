@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "tuner/cuda/driver.h"
+#include "tuner/cuda/encode_map.h"
 #include "tuner/cuda/event_timer.h"
 #include "tuner/cuda/nvrtc.h"
 #include "tuner/errors.h"
@@ -187,6 +188,12 @@ class CudaDevice final : public Device {
     const CUlaunchConfig config{u(grid.x),  u(grid.y),       u(grid.z), u(block.x), u(block.y),
                                 u(block.z), u(shared_bytes), stream,    &attribute, 1};
     check(cu_.cuLaunchKernelEx(&config, kernel, parameters, nullptr), "launch");
+  }
+
+  EncodedMap encode(const MapFields& fields) override {
+    if (gpu_.sm < 90)
+      fail("a tensor map needs sm_90 or later, and {} is sm_{}", gpu_.name, gpu_.sm);
+    return encode_map(fields);
   }
 
   void* allocate(std::size_t bytes, int, StreamHandle stream) override {

@@ -20,7 +20,7 @@ namespace tiletune::detail::cuda {
   X(cuModuleGetFunction) X(cuModuleGetGlobal) X(cuModuleLoadData) \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuPointerGetAttribute) \
   X(cuStreamCreate) X(cuStreamIsCapturing) X(cuStreamSynchronize) X(cuStreamWaitEvent) \
-  X(cuThreadExchangeStreamCaptureMode)
+  X(cuTensorMapEncodeTiled) X(cuThreadExchangeStreamCaptureMode)
 // clang-format on
 
 struct Driver {

@@ -103,6 +103,12 @@ class Emulator final : public Device {
     run_grid(reinterpret_cast<tiletune::emulator::Entry>(function), geometry, parameters);
   }
 
+  EncodedMap encode(const MapFields& fields) override {
+    EncodedMap map{};
+    std::memcpy(&map, &fields, sizeof(fields));
+    return map;
+  }
+
   void* allocate(std::size_t bytes, int, StreamHandle) override { return allocate_memory(bytes); }
   void release(void* block, int, StreamHandle) noexcept override { free_memory(block); }
 

@@ -5,10 +5,13 @@
 
 #include <bit>
 #include <boost/context/fiber.hpp>
+#include <chrono>
 #include <deque>
+#include <thread>
 #include <vector>
 
 #include "tuner/emulator/cluster.h"
+#include "tuner/emulator/deferred.h"
 #include "tuner/errors.h"
 #include "tuner/finally.h"
 
@@ -18,9 +21,13 @@ namespace {
 namespace context = boost::context;
 using tiletune::emulator::Exchange;
 using tiletune::emulator::Index3;
+using tiletune::emulator::Queue;
 
 constexpr int warp_size = 32;
 constexpr std::size_t stack_bytes = std::size_t{256} << 10;
+// How long a block that can do nothing waits for the others of its cluster.
+constexpr std::chrono::seconds longest_stall{30};
+constexpr std::chrono::microseconds stall_interval{100};
 
 /// Not Boost's protected stack, whose static library needs a kind of thread-local storage that a
 /// Python extension cannot have.
@@ -81,6 +88,7 @@ class Scheduler final : public tiletune::emulator::Block {
       : entry_(entry),
         parameters_(parameters),
         cluster_(cluster),
+        is_alone_(geometry.cluster.count() == 1),
         threads_(geometry.block.count()),
         warps_(ceil_div(geometry.block.count(), warp_size)) {
     block_size = narrow(geometry.block);
@@ -100,12 +108,18 @@ class Scheduler final : public tiletune::emulator::Block {
     live_ = static_cast<int>(threads_.size());
     for (int id = 0; id < live_; ++id) {
       threads_[id].state = State::fresh;
+      threads_[id].deferred = {};
       warps_[id / warp_size].live |= 1U << id % warp_size;
     }
-    while (live_ > 0) {
+    for (std::int64_t stalls = 0; live_ > 0;) {
       bool moved = false;
       for (int id = 0; id < std::ssize(threads_); ++id) moved |= resume(id);
-      if (!moved) stop("its threads wait at different barriers, for ever");
+      stalls = moved ? 0 : stalls + 1;
+      if (moved) continue;
+      if (is_alone_ || std::ranges::count(threads_, State::watching, &Thread::state) == 0 ||
+          stalls > longest_stall / stall_interval)
+        stop("its threads wait at different barriers, for ever");
+      std::this_thread::sleep_for(stall_interval);
     }
     if (!cluster_.guards_are_intact(cluster_rank))
       stop("it wrote outside an array in shared memory");
@@ -150,21 +164,45 @@ class Scheduler final : public tiletune::emulator::Block {
     if (!cluster_.wait(cluster_rank)) fail("it waits for its cluster, and has not arrived");
   }
 
+  void watch(const unsigned long long* word, int bit) override {
+    Thread& self = threads_[running_];
+    self.watched = word;
+    self.watched_bit = bit;
+    self.state = State::watching;
+    if (!self.sees_change()) yield();
+  }
+
+  void defer(Queue queue, Deferred::Run run, const void* saved, unsigned long bytes) override {
+    deferred(queue).add(run, saved, bytes);
+  }
+  void commit(Queue queue) override { deferred(queue).commit(); }
+  void complete(Queue queue, int pending_groups) override {
+    deferred(queue).complete(pending_groups);
+  }
+
   void fail(const char* reason) override {
     failure_ = reason;
     yield();  // For good: the scheduler throws, and this fibre is unwound.
   }
 
  private:
-  enum class State : std::uint8_t { fresh, ready, at_barrier, in_exchange, done };
+  enum class State : std::uint8_t { fresh, ready, at_barrier, in_exchange, watching, done };
 
   struct Thread {
+    bool sees_change() const {
+      return state == State::watching &&
+             static_cast<int>(__atomic_load_n(watched, __ATOMIC_ACQUIRE) & 1) != watched_bit;
+    }
+
     State state = State::done;
     Index3 index{};
     unsigned mask = 0;
     int source_lane = 0;
     unsigned long long offered = 0;
     Exchange received{};
+    const unsigned long long* watched = nullptr;
+    int watched_bit = 0;
+    std::array<Deferred, tiletune::emulator::queue_count> deferred;
     context::fiber scheduler;
     context::fiber fibre;
   };
@@ -184,7 +222,7 @@ class Scheduler final : public tiletune::emulator::Block {
                         entry_(this, parameters_);
                         return std::move(thread.scheduler);
                       }};
-    } else if (thread.state != State::ready) {
+    } else if (thread.state != State::ready && !thread.sees_change()) {
       return false;
     }
     running_ = id;
@@ -195,6 +233,8 @@ class Scheduler final : public tiletune::emulator::Block {
     if (!thread.fibre) retire(id);
     return true;
   }
+
+  Deferred& deferred(Queue queue) { return threads_[running_].deferred[static_cast<int>(queue)]; }
 
   void yield() {
     Thread& self = threads_[running_];
@@ -250,6 +290,7 @@ class Scheduler final : public tiletune::emulator::Block {
   tiletune::emulator::Entry entry_;
   void** parameters_;
   Cluster& cluster_;
+  bool is_alone_;
   std::vector<Thread> threads_;
   std::vector<Warp> warps_;
   int running_ = 0;

@@ -1,0 +1,10 @@
+// The tile library with its matrix products, which other kernels need not pay to compile.
+#pragma once
+
+#include "dot/dot.cuh"
+#include "dot/order.cuh"
+#include "dot/pipeline.cuh"
+#include "dot/ring.cuh"
+#include "dot/tensor_map.cuh"
+#include "dot/warpgroup_dot.cuh"
+#include "tile.cuh"

@@ -1,0 +1,184 @@
+// Hopper's barriers, copy engine and warpgroup products. The last need sm_90 itself, and the others
+// sm_90 or later. emulator/hopper.cuh has them in plain C++.
+#pragma once
+
+#include "ampere.cuh"
+#include "tensor_map_abi.cuh"
+
+#ifdef TILETUNE_EMULATOR
+#include "../emulator/hopper.cuh"
+#else
+
+namespace tiletune::hardware {
+
+// A barrier's phase ends when it has had its count of arrivals, and all the bytes that they expect.
+
+__forceinline__ void init_barrier(uint64* barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
+               :
+               : "r"(shared_address(barrier)), "r"(arrivals)
+               : "memory");
+}
+
+/// Orders this thread's writes to shared memory before the accesses of the copy engine.
+__forceinline__ void fence_for_engine() {
+  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+}
+
+__forceinline__ void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" : : : "memory");
+  fence_for_engine();
+}
+
+__forceinline__ void arrive(uint64* barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];"
+               :
+               : "r"(shared_address(barrier))
+               : "memory");
+}
+
+__forceinline__ void arrive_expecting(uint64* barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               :
+               : "r"(shared_address(barrier)), "r"(bytes)
+               : "memory");
+}
+
+__forceinline__ void arrive_in_block(uint64* barrier, int rank) {
+  unsigned theirs;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;"
+      : "=r"(theirs)
+      : "r"(shared_address(barrier)), "r"(rank));
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" : : "r"(theirs) : "memory");
+}
+
+/// Waits while the barrier is in a phase of this parity. The first phase is even.
+__forceinline__ void wait_for_phase(uint64* barrier, int parity) {
+  for (unsigned has_ended = 0; has_ended == 0;) {
+    asm volatile(
+        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; "
+        "selp.u32 %0, 1, 0, p; }"
+        : "=r"(has_ended)
+        : "r"(shared_address(barrier)), "r"(parity)
+        : "memory");
+  }
+}
+
+#define TILETUNE_BOX \
+  "r"(shared_address(box)), "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])
+#define TILETUNE_LOAD "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+
+/// To the same place, and the same barrier, in each of the cluster's first `Blocks` blocks; or with
+/// one, in this block.
+template <int Blocks>
+__forceinline__ void start_box_load(void* box, const EncodedMap& map, const int (&at)[map_rank],
+                                    uint64* barrier) {
+  if constexpr (Blocks == 1) {
+    asm volatile(TILETUNE_LOAD " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];"
+                 :
+                 : TILETUNE_BOX, "r"(shared_address(barrier))
+                 : "memory");
+  } else {
+    asm volatile(TILETUNE_LOAD ".multicast::cluster [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;"
+                 :
+                 : TILETUNE_BOX, "r"(shared_address(barrier)),
+                   "h"(static_cast<unsigned short>((1 << Blocks) - 1))
+                 : "memory");
+  }
+}
+
+__forceinline__ void start_box_store(const void* box, const EncodedMap& map,
+                                     const int (&at)[map_rank]) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5, %6}], [%0];"
+      :
+      : TILETUNE_BOX
+      : "memory");
+}
+
+#undef TILETUNE_BOX
+#undef TILETUNE_LOAD
+
+__forceinline__ void commit_box_stores() {
+  asm volatile("cp.async.bulk.commit_group;" : : : "memory");
+}
+
+/// Until they have read shared memory, which is before they have written the tensor.
+template <int Pending>
+__forceinline__ void wait_for_box_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" : : "n"(Pending) : "memory");
+}
+
+/// Orders this thread's use of registers before the products that follow.
+__forceinline__ void fence_for_products() {
+  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+}
+
+__forceinline__ void commit_products() {
+  asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+}
+
+template <int Pending>
+__forceinline__ void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(Pending) : "memory");
+}
+
+/// Keeps the compiler from moving a use of `value` past a fence or a wait.
+__forceinline__ void pin(float& value) { asm volatile("" : "+f"(value) : : "memory"); }
+
+// The instruction lists its registers one by one, four for every 8 columns.
+// clang-format off
+#define TILETUNE_8(j) "+f"(upper[j]), "+f"(upper[(j) + 1]), "+f"(lower[j]), "+f"(lower[(j) + 1])
+#define TILETUNE_32(j) TILETUNE_8(j), TILETUNE_8((j) + 2), TILETUNE_8((j) + 4), TILETUNE_8((j) + 6)
+#define TILETUNE_SUMS_64 TILETUNE_32(0), TILETUNE_32(8)
+#define TILETUNE_SUMS_128 TILETUNE_SUMS_64, TILETUNE_32(16), TILETUNE_32(24)
+#define TILETUNE_SUMS_192 TILETUNE_SUMS_128, TILETUNE_32(32), TILETUNE_32(40)
+#define TILETUNE_SUMS_256 TILETUNE_SUMS_192, TILETUNE_32(48), TILETUNE_32(56)
+#define TILETUNE_NAMES_64  \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define TILETUNE_NAMES_128 TILETUNE_NAMES_64 \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define TILETUNE_NAMES_192 TILETUNE_NAMES_128 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define TILETUNE_NAMES_256 TILETUNE_NAMES_192 \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define TILETUNE_WGMMA(type, name, cols, inputs)                                              \
+  if constexpr (is_same<T, type> && Cols == (cols))                                           \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #cols "k16.f32." name "." name           \
+                 " {" TILETUNE_NAMES_##cols "}, " inputs ";"                                  \
+                 : TILETUNE_SUMS_##cols                                                       \
+                 : "l"(a), "l"(b), "n"(int{TurnsA}), "n"(int{TurnsB}));
+#define TILETUNE_WIDTH(cols, inputs) \
+  TILETUNE_WGMMA(float16, "f16", cols, inputs) TILETUNE_WGMMA(bfloat16, "bf16", cols, inputs)
+
+/// Starts to add the product of a 64 x 16 and a 16 x `Cols` matrix, which descriptors place in
+/// shared memory, to a warpgroup's sums. An operand is turned if its memory runs across the depth.
+template <class T, int Cols, bool TurnsA, bool TurnsB>
+__forceinline__ void start_product(float* upper, float* lower, uint64 a, uint64 b) {
+  TILETUNE_WIDTH(64, "%32, %33, 1, 1, 1, %34, %35")
+  TILETUNE_WIDTH(128, "%64, %65, 1, 1, 1, %66, %67")
+  TILETUNE_WIDTH(192, "%96, %97, 1, 1, 1, %98, %99")
+  TILETUNE_WIDTH(256, "%128, %129, 1, 1, 1, %130, %131")
+}
+// clang-format on
+
+#undef TILETUNE_8
+#undef TILETUNE_32
+#undef TILETUNE_SUMS_64
+#undef TILETUNE_SUMS_128
+#undef TILETUNE_SUMS_192
+#undef TILETUNE_SUMS_256
+#undef TILETUNE_NAMES_64
+#undef TILETUNE_NAMES_128
+#undef TILETUNE_NAMES_192
+#undef TILETUNE_NAMES_256
+#undef TILETUNE_WGMMA
+#undef TILETUNE_WIDTH
+
+}  // namespace tiletune::hardware
+
+#endif

@@ -1,0 +1,103 @@
+// Stages that one producer thread fills through the copy engine while other warps consume them.
+#pragma once
+
+#include "../tile/block.cuh"
+#include "hopper.cuh"
+
+namespace tiletune {
+
+/// The copy engine and the tensor cores swizzle by address, so their tiles start at multiples of
+/// this.
+inline constexpr int swizzle_alignment = 1024;
+
+/// The launch's `shared_bytes`, which must have `swizzle_alignment` to spare.
+template <class T>
+__forceinline__ T& aligned_shared() {
+  char* const start = dynamic_shared<char>();
+  return *reinterpret_cast<T*>(start + -hardware::shared_address(start) % swizzle_alignment);
+}
+
+/// What counts the bytes of a stage as they land.
+struct Arrival {
+  uint64* barrier;
+};
+
+/// The block's first `Consumers` threads consume, and the thread after them produces. The `Blocks`
+/// of a cluster may fill each other's stages, so each waits for the consumers of all.
+template <class Stage, int Stages, int Consumers, int Blocks = 1>
+class Ring {
+ public:
+  /// Every thread of the block makes one, and calls `finish` at its end.
+  __forceinline__ explicit Ring(Stage (&stages)[Stages]) : stages_(stages) {
+    if (is_producer()) {
+#pragma unroll
+      for (int slot = 0; slot < Stages; ++slot) {
+        hardware::init_barrier(full(slot), 1);
+        hardware::init_barrier(empty(slot), Consumers / warp_size * Blocks);
+      }
+      hardware::publish_barriers();
+    }
+    __syncthreads();
+    if constexpr (Blocks > 1) {
+      hardware::cluster_announce();
+      hardware::cluster_wait();
+    }
+  }
+
+  __forceinline__ static bool is_producer() { return thread_id() == Consumers; }
+  /// Whole warps must ask.
+  __forceinline__ static bool is_consumer() { return uniform_warp_id() < Consumers / warp_size; }
+
+  /// Waits for a stage to be free, and calls `load(stage, arrival)`, which must load all of it.
+  __forceinline__ void fill(auto load) {
+    hardware::wait_for_phase(empty(slot_), parity_ ^ 1);
+    hardware::arrive_expecting(full(slot_), sizeof(Stage));
+    load(stages_[slot_], Arrival{full(slot_)});
+    advance();
+  }
+
+  /// Waits for the next stage to be full.
+  __forceinline__ const Stage& acquire() {
+    hardware::wait_for_phase(full(slot_), parity_);
+    const Stage& stage = stages_[slot_];
+    advance();
+    return stage;
+  }
+
+  /// Frees the oldest stage that this warp holds.
+  __forceinline__ void release() {
+    __syncwarp();
+    if (lane_id() < Blocks) {
+      Blocks == 1 ? hardware::arrive(empty(oldest_))
+                  : hardware::arrive_in_block(empty(oldest_), lane_id());
+    }
+    oldest_ = oldest_ == Stages - 1 ? 0 : oldest_ + 1;
+  }
+
+  /// A block must outlive the others' arrivals at its barriers.
+  __forceinline__ void finish() const {
+    if constexpr (Blocks > 1) {
+      __syncwarp();
+      hardware::cluster_arrive();
+      hardware::cluster_wait();
+    }
+  }
+
+ private:
+  __forceinline__ static uint64* full(int slot) {
+    return shared<uint64, 2 * Stages, Ring>() + slot;
+  }
+  __forceinline__ static uint64* empty(int slot) { return full(Stages + slot); }
+
+  __forceinline__ void advance() {
+    parity_ ^= slot_ == Stages - 1 ? 1 : 0;
+    slot_ = slot_ == Stages - 1 ? 0 : slot_ + 1;
+  }
+
+  Stage* stages_;
+  int slot_ = 0;
+  int parity_ = 0;
+  int oldest_ = 0;
+};
+
+}  // namespace tiletune

@@ -1,0 +1,54 @@
+// A matrix in shared memory, laid out as the tensor cores and the copy engine both want it.
+#pragma once
+
+#include "../tile/view.cuh"
+#include "tensor_map_abi.cuh"
+
+namespace tiletune {
+
+/// Its lines, which are rows unless it is `ColumnMajor`, are cut into panels at most 128 bytes
+/// wide. The 16-byte chunks of a line are shuffled by the line's number, so that reading eight
+/// lines at one position uses every bank once.
+template <class T, int Rows, int Cols, bool ColumnMajor = false>
+struct SharedTile {
+  using Element = T;
+  static constexpr int rows = Rows;
+  static constexpr int cols = Cols;
+  static constexpr bool is_column_major = ColumnMajor;
+
+  static constexpr int lines = ColumnMajor ? Cols : Rows;
+  static constexpr int length = ColumnMajor ? Rows : Cols;
+  static constexpr int panel_bytes = smaller(length * sizeof(T), widest_swizzle);
+  static constexpr int panel_length = panel_bytes / sizeof(T);
+  static constexpr int panels = length / panel_length;
+  static_assert(lines % 8 == 0 && length % panel_length == 0 && panel_bytes % 32 == 0 &&
+                    panel_bytes == bit_ceil(panel_bytes),
+                "a shared tile has a multiple of 8 lines, of 32, 64 or a multiple of 128 bytes");
+
+  alignas(16) T elements[Rows * Cols];
+
+  /// In elements.
+  __forceinline__ static constexpr unsigned offset(unsigned line, unsigned position) {
+    const unsigned shuffle = line % 8 * panel_bytes / 8 & (panel_bytes - 16);
+    return (position / panel_length * lines + line) * panel_length +
+           (position % panel_length ^ shuffle / static_cast<unsigned>(sizeof(T)));
+  }
+
+  __forceinline__ T* at(int line, int position) { return elements + offset(line, position); }
+  __forceinline__ const T* at(int line, int position) const {
+    return elements + offset(line, position);
+  }
+
+  __forceinline__ T& operator()(int row, int col) {
+    return *(ColumnMajor ? at(col, row) : at(row, col));
+  }
+  __forceinline__ const T& operator()(int row, int col) const {
+    return *(ColumnMajor ? at(col, row) : at(row, col));
+  }
+};
+
+/// For part of a view's last two dimensions. Its memory runs the way that the view's does.
+template <class V, int Rows, int Cols>
+using SharedTileFor = SharedTile<ElementOf<V>, Rows, Cols, V::is_unit(V::rank - 2)>;
+
+}  // namespace tiletune

@@ -1,0 +1,26 @@
+// What the host and the device agree on about a tensor map.
+#pragma once
+
+namespace tiletune {
+
+/// Every map has the most dimensions that the hardware allows, so one instruction serves them all.
+inline constexpr int map_rank = 5;
+
+/// The longest run of a tile's memory that one pattern of swizzling covers.
+inline constexpr int widest_swizzle = 128;
+
+/// The driver's CUtensorMap.
+struct alignas(128) EncodedMap {
+  unsigned long long words[16];
+};
+
+/// What is encoded. Dimensions go from the innermost out, and strides count bytes.
+struct MapFields {
+  void* data;
+  long long sizes[map_rank];
+  long long strides[map_rank];
+  /// What one instruction moves, along the two innermost dimensions.
+  int box[2];
+};
+
+}  // namespace tiletune

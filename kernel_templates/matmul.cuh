@@ -1,0 +1,190 @@
+// matmul. Its tensors have the same batch dimensions, and then a matrix. ops/matmul/source.cpp
+// wraps `multiply` and `add_parts` in kernels that also take what the epilogue reads.
+#pragma once
+
+#include "dot.cuh"
+
+namespace tiletune::matmul {
+
+/// A tile of one matrix of the output, and a stretch of the depth. If the depth is split, the
+/// output is scratch with a whole batch for each stretch, and `add_parts` follows.
+struct Job {
+  int matrix, batch;
+  TileIndex tile;
+  int first_step, steps;
+};
+
+/// The blocks of a cluster take a job together, one below another.
+template <class Config>
+struct Jobs {
+  template <class A, class Y>
+  __forceinline__ Jobs(const A& a, const Y& y, int steps_of_each, int rows_in_group)
+      : down(ceil_div(y.size(Y::rank - 2), Config::rows * Config::cluster)),
+        across(ceil_div(y.size(Y::rank - 1), Config::cols)),
+        batches(a.template numel<0, A::rank - 2>()),
+        count(y.template numel<0, Y::rank - 2>() * down * across),
+        all_steps(ceil_div(a.size(A::rank - 1), Config::depth)),
+        steps(steps_of_each),
+        group(rows_in_group) {}
+
+  __forceinline__ Job operator[](unsigned n) const {
+    const unsigned matrix = n / (down * across);
+    const unsigned part = Config::is_split ? matrix / batches : 0;
+    const int first_step = static_cast<int>(part) * steps;
+    TileIndex tile = grouped(n - matrix * down * across, down, across, group);
+    tile.row = tile.row * Config::cluster + Cluster<Config::cluster>::rank();
+    return {static_cast<int>(matrix), static_cast<int>(matrix - part * batches), tile, first_step,
+            smaller(steps, all_steps - first_step)};
+  }
+
+  /// This block's.
+  __forceinline__ void for_each(auto run) const {
+#pragma unroll 1
+    for (unsigned n = blockIdx.x / Config::cluster; n < count; n += gridDim.x / Config::cluster)
+      run((*this)[n]);
+  }
+
+  unsigned down, across, batches, count;
+  int all_steps, steps, group;
+};
+
+/// `epilogue(sum, read)` calls `read(view)` for each other tensor of its expression.
+template <class Config>
+__forceinline__ auto finished(const auto& sum, auto tile, int batch, auto epilogue) {
+  if constexpr (Config::is_split) {
+    return sum;
+  } else {
+    return epilogue(sum, [=]<class V>(const V& view) {
+      if constexpr (V::is_broadcast(V::rank - 2)) {
+        return load(view.matrix(batch)[0], tile.cols());
+      } else {
+        return load(view.matrix(batch), tile);
+      }
+    });
+  }
+}
+
+/// The portable way: a block for each job, whose warps all load and all multiply.
+template <class Config, Precision P, class A, class B>
+__forceinline__ void multiply(const A& a, const B& b, const auto& y, int steps, int group,
+                              auto epilogue) {
+  struct Stage {
+    SharedTileFor<A, Config::rows, Config::depth> a;
+    SharedTileFor<B, Config::depth, Config::cols> b;
+  };
+  const Job job = Jobs<Config>(a, y, steps, group)[program_id()];
+  const auto tile = DotTile<Config, Config::rows, Config::cols>::at(job.tile.row, job.tile.col);
+  const auto left = a.matrix(job.batch);
+  const auto right = b.matrix(job.batch);
+  auto sum = full(tile, Compute<ElementOf<A>>{});
+  pipeline<Stage, Config::stages>(
+      job.steps,
+      [&](Stage& stage, int step) {
+        const int64 k = int64{job.first_step + step} * Config::depth;
+        copy_async<Config::threads>(stage.a, left, tile.first_row, k);
+        copy_async<Config::threads>(stage.b, right, k, tile.first_col);
+      },
+      [&](const Stage& stage) { dot<P>(stage.a, stage.b, sum); });
+  store(y.matrix(job.matrix), tile, finished<Config>(sum, tile, job.batch, epilogue));
+}
+
+/// Stands in for an `Outbox` where the copy engine cannot write the output.
+template <class V>
+struct DirectStores {
+  using Memory = char;
+
+  __forceinline__ DirectStores(const V& output, Memory&) : view(output) {}
+  __forceinline__ void store(auto tile, const auto& values, int matrix) const {
+    tiletune::store(view.matrix(matrix), tile, values);
+  }
+  __forceinline__ void finish() const {}
+
+  const V& view;
+};
+
+__forceinline__ const auto& view_of(const auto& view) { return view; }
+__forceinline__ const auto& view_of(const Mapped auto& map) { return map.view; }
+
+/// Hopper's way: blocks that stay for job after job. The producer runs ahead into the next job
+/// while the consumers store the last.
+template <class Config, Precision P, Mapped A, Mapped B, class Y>
+__forceinline__ void multiply(const A& a, const B& b, const Y& y, int steps, int group,
+                              auto epilogue) {
+  using Stores =
+      Conditional<Mapped<Y>, Outbox<Y, Config::threads, Config::buffers>, DirectStores<Y>>;
+  struct Stage {
+    typename A::Tile a;
+    typename B::Tile b;
+  };
+  struct Memory {
+    Stage stages[Config::stages];
+    typename Stores::Memory stores;
+  };
+  Memory& memory = aligned_shared<Memory>();
+  Ring<Stage, Config::stages, Config::threads, Config::cluster> ring(memory.stages);
+  const Jobs<Config> jobs(a.view, view_of(y), steps, group);
+
+  if (ring.is_consumer()) {
+    Stores stores(y, memory.stores);
+    jobs.for_each([&](const Job& job) {
+      const auto tile =
+          WarpgroupTile<Config, Config::rows, Config::cols>::at(job.tile.row, job.tile.col);
+      auto sum = full(tile, 0.0f);
+#pragma unroll 1
+      for (int step = 0; step < job.steps; ++step) {
+        const Stage& stage = ring.acquire();
+        dot_async(stage.a, stage.b, sum);
+        wait_for_dots<1>(sum);  // One stays queued, so that the tensor cores never run dry.
+        if (step > 0) ring.release();
+      }
+      wait_for_dots(sum);
+      ring.release();
+      for_each_strip(tile, sum, [&](auto strip, const auto& part) {
+        stores.store(strip, finished<Config>(part, strip, job.batch, epilogue), job.matrix);
+      });
+    });
+    stores.finish();
+  } else if (ring.is_producer()) {
+    jobs.for_each([&](const Job& job) {
+#pragma unroll 1
+      for (int step = job.first_step; step < job.first_step + job.steps; ++step) {
+        ring.fill([&](Stage& stage, Arrival arrival) {
+          a.load(stage.a, arrival, job.tile.row * Config::rows, step * Config::depth, job.batch);
+          b.load(stage.b, arrival, step * Config::depth, job.tile.col * Config::cols, job.batch);
+        });
+      }
+    });
+  }
+  ring.finish();
+}
+
+/// Calls `visit(matrix, tile)` for this block's tile of a batch of matrices.
+template <class Config, class V>
+__forceinline__ void at_own_tile(const V& view, auto visit) {
+  const auto across = static_cast<unsigned>(ceil_div(view.size(V::rank - 1), Config::cols));
+  const auto down = static_cast<unsigned>(ceil_div(view.size(V::rank - 2), Config::rows));
+  const unsigned row = blockIdx.x / across;
+  visit(static_cast<int>(row / down),
+        Tile<Config, Config::rows, Config::cols>::at(row % down, blockIdx.x % across));
+}
+
+/// In a fixed order, so that the bits repeat.
+template <class Config>
+__forceinline__ void add_parts(const Input<4> auto& parts, const auto& y, auto epilogue) {
+  at_own_tile<Config>(y, [&](int batch, auto tile) {
+    auto sum = load(parts[0][batch], tile);
+#pragma unroll 4
+    for (int part = 1; part < parts.size(0); ++part) sum += load(parts[part][batch], tile);
+    store(y.matrix(batch), tile, finished<Config>(sum, tile, batch, epilogue));
+  });
+}
+
+/// Copies an operand to aligned memory, which costs little beside a product of any size.
+template <class Config>
+__global__ void __launch_bounds__(Config::threads) pack(auto x, auto y) {
+  at_own_tile<Config>(y, [&](int matrix, auto tile) {
+    store(y.matrix(matrix), tile, load<ElementOf<decltype(x)>>(x.matrix(matrix), tile));
+  });
+}
+
+}  // namespace tiletune::matmul

@@ -1,0 +1,213 @@
+#include "ops/matmul/plans.h"
+
+#include "ops/matmul/launches.h"
+
+namespace tiletune::ops::multiplying {
+namespace {
+
+// Of a thread's 255, or of the 168 that each of nine warps can have.
+constexpr std::int64_t most_sum_registers = 128;
+// Below this, copying a factor costs about as much as multiplying by it.
+constexpr std::int64_t least_packed_depth = 32;
+
+constexpr std::int64_t most_splits = 128;
+
+Parameter groups() { return {"group", {1, 4, 8, 16}}; }
+Parameter splits() { return {"splits", {1, 2, 4, 8, 16, 32, 64, most_splits}}; }
+
+std::int64_t sum_registers(const Config& c, const Shape& shape) {
+  return c["rows"] * c["cols"] / (32 * c["warps"]) * (shape.element == 8 ? 2 : 1);
+}
+
+std::int64_t stage_bytes(const Config& c, const Shape& shape) {
+  return (c["rows"] + c["cols"]) * c["depth"] * shape.element;
+}
+
+/// Leaves out what cannot win. `least` is the algorithm's smallest extent.
+bool suits(const Config& c, const Shape& shape, std::int64_t least) {
+  const auto most = [=](std::int64_t size) { return std::max(least, next_power_of_two(size)); };
+  const std::int64_t tiles = shape.tiles(c);
+  const std::int64_t sms = shape.gpu.sm_count;
+  const std::int64_t usual_area =
+      std::min(most(shape.rows), 128L) * std::min(most(shape.cols), 128L);
+  const bool fits = c["rows"] <= most(shape.rows) && c["cols"] <= most(shape.cols) &&
+                    c["depth"] <= most(shape.depth);
+  const bool is_too_fine = tiles > 8 * sms && 4 * c["rows"] * c["cols"] < usual_area;
+  const bool split_helps =
+      tiles * c["splits"] <= 4 * sms && shape.depth >= 2 * c["depth"] * c["splits"];
+  const bool order_matters = tiles / shape.batches > sms && shape.cols > c["cols"] &&
+                             2 * shape.rows > c["rows"] * c["group"];
+  return fits && !is_too_fine && (c["splits"] == 1 || split_helps) &&
+         (c["group"] == 1 || order_matters) && sum_registers(c, shape) <= most_sum_registers &&
+         tiles < INT32_MAX / 2;
+}
+
+/// The largest tile that gives most SMs one, and a split of the depth if no tile does.
+Config usual_tiling(const Shape& shape, std::int64_t least, std::int64_t most_rows,
+                    std::int64_t most_cols) {
+  Config c{{"rows", std::clamp(next_power_of_two(shape.rows), least, most_rows)},
+           {"cols", std::clamp(next_power_of_two(shape.cols), least, most_cols)}};
+  const std::int64_t sms = shape.gpu.sm_count;
+  while (4 * shape.tiles(c) < 3 * sms && std::max(c["rows"], c["cols"]) > 64) {
+    const char* const longer = c["cols"] >= c["rows"] ? "cols" : "rows";
+    c.set(longer, c[longer] / 2);
+  }
+  std::int64_t parts = 1;
+  while (2 * parts * shape.tiles(c) <= sms && shape.depth >= 512 * parts && parts < most_splits)
+    parts *= 2;
+  const bool is_grouped =
+      shape.tiles(c) / shape.batches > sms && shape.cols > c["cols"] && shape.rows > 4 * c["rows"];
+  return c.with({{"splits", parts}, {"group", is_grouped ? 8 : 1}});
+}
+
+// Hopper's algorithm.
+
+constexpr std::int64_t reserved_shared_bytes = 1024;  // By the driver, in each block.
+constexpr std::int64_t alignment_bytes = 1024;
+constexpr std::int64_t barrier_bytes = 128;
+constexpr std::int64_t outbox_tile_bytes = 16 * 64 * 2;
+
+bool has_warpgroups(const Shape& shape) {
+  return shape.gpu.sm == 90 && shape.element == 2 && shape.depth >= least_packed_depth &&
+         shape.rank <= 5 &&
+         std::max({shape.rows, shape.cols, shape.depth, shape.batches}) <= 1 << 30;
+}
+
+/// What a block has left beside its stages, if `resident` blocks share an SM.
+std::int64_t spare_bytes(const Config& c, const Shape& shape, std::int64_t resident) {
+  return (shape.gpu.shared_bytes + reserved_shared_bytes) / resident - reserved_shared_bytes -
+         alignment_bytes - barrier_bytes - c["stages"] * stage_bytes(c, shape);
+}
+
+Plan warpgroup_plan(const Config& c, const Problem& p) {
+  const Shape shape(p);
+  // Of two blocks, one multiplies while the other is in its epilogue.
+  const std::int64_t resident = c["warps"] == 4 && spare_bytes(c, shape, 2) > 0 ? 2 : 1;
+  // A thread's two 16-bit sums are too few to write directly: a warp would fill no whole sector.
+  const bool can_send = c["splits"] == 1 && size_of(p.dtype(2)) == 2 && p.can_map(2) &&
+                        p.stride(2, -1) == 1 && shape.cols % 8 == 0;
+  const std::int64_t buffers = std::clamp(
+      spare_bytes(c, shape, resident) / (c["warps"] * outbox_tile_bytes), 0L, can_send ? 4L : 0L);
+
+  Launches launches(c, p);
+  const std::int64_t cluster = c["cluster"];
+  const std::int64_t jobs = launches.parts() * shape.tiles(c.with({{"rows", c["rows"] * cluster}}));
+  return launches.finish(
+      {.config = {{"block", 32 * c["warps"] + 32},
+                  {"resident", resident},
+                  {"cluster", cluster},
+                  {"buffers", std::max(buffers, 1L)}},
+       .grid = cluster * std::min(jobs, resident * std::max(shape.gpu.sm_count / cluster, 1L)),
+       .cluster = cluster,
+       .shared_bytes = alignment_bytes + c["stages"] * stage_bytes(c, shape) +
+                       std::max(buffers * c["warps"] * outbox_tile_bytes, 16L),
+       .operands = {{launches.aligned(0).as_tensor_map(c["rows"], c["depth"]),
+                     launches.aligned(1).as_tensor_map(c["depth"], c["cols"], cluster),
+                     buffers > 0 ? launches.output().as_tensor_map(16, 64) : launches.output()}}});
+}
+
+Algorithm by_warpgroups() {
+  const Parameter stages{"stages", {3, 4, 6, 8}};
+  return {
+      .name = "wgmma",
+      .space = {{"rows", {64, 128, 256}},
+                {"cols", {64, 128, 192, 256}},
+                {"depth", {64, 128}},
+                stages,
+                {"warps", {4, 8}},
+                {"cluster", {1, 2}},
+                groups(),
+                splits()},
+      .valid =
+          [](const Config& c, const Problem& p) {
+            const Shape shape(p);
+            return has_warpgroups(shape) && c["rows"] >= 16 * c["warps"] && suits(c, shape, 64) &&
+                   spare_bytes(c, shape, 1) > 0 && (c["cluster"] == 1 || shape.rows > c["rows"]);
+          },
+      .prefer = [stages](const Problem& p) -> std::optional<Config> {
+        const Shape shape(p);
+        if (!has_warpgroups(shape) || std::max(shape.rows, shape.cols) <= 32) return std::nullopt;
+        Config c = usual_tiling(shape, 64, 128, 256);
+        c = c.with({{"depth", 64}, {"warps", c["rows"] / 16}, {"cluster", c["group"] > 1 ? 2 : 1}});
+        for (const std::int64_t count : stages.values) {
+          if (spare_bytes(c.with({{"stages", count}}), shape, 1) > 0) c.set("stages", count);
+        }
+        return c;
+      },
+      .plan = warpgroup_plan};
+}
+
+// The portable algorithm.
+
+bool can_pack(const Problem& p) {
+  return p.size(0, -1) >= least_packed_depth && !(is_aligned(p, 0) && is_aligned(p, 1));
+}
+
+Config usual_for_warps(const Problem& p) {
+  const Shape shape(p);
+  const std::int64_t most = shape.element == 8 ? 64 : 128;
+  const Config c = usual_tiling(shape, 16, most, most);
+  const std::int64_t area = c["rows"] * c["cols"];
+  return c.with({{"depth", shape.element == 2 && shape.depth > 16 ? 32 : 16},
+                 {"stages", 3},
+                 {"warps", area < 1024        ? 1
+                           : area < 128 * 128 ? 4
+                                              : 8},
+                 {"packs", can_pack(p) && std::min(shape.rows, shape.cols) > 128 ? 1 : 0}});
+}
+
+Plan warp_plan(const Config& c, const Problem& p) {
+  const Shape shape(p);
+  Launches launches(c, p);
+  const auto factor = [&](int side) {
+    return c["packs"] != 0 ? launches.aligned(side) : Operand::argument(side);
+  };
+  // Left alone, the compiler takes a few registers too many for a second block of eight warps.
+  const bool halves =
+      c["warps"] == 8 && shape.element == 2 && shape.gpu.sm >= 80 && sum_registers(c, shape) <= 64;
+  return launches.finish(
+      {.config = {{"block", 32 * c["warps"]}, {"resident", halves ? 2 : 1}, {"cluster", 1}},
+       .grid = launches.parts() * shape.tiles(c),
+       .shared_bytes = c["stages"] * stage_bytes(c, shape),
+       .operands = {{factor(0), factor(1), launches.output()}}});
+}
+
+Algorithm by_warps() {
+  return {.name = "mma",
+          .space = {{"rows", {16, 32, 64, 128}},
+                    {"cols", {16, 32, 64, 128, 256}},
+                    {"depth", {16, 32, 64}},
+                    {"stages", {2, 3, 4}},
+                    {"warps", {1, 4, 8}},
+                    {"packs", {0, 1}},
+                    groups(),
+                    splits()},
+          .valid =
+              [](const Config& c, const Problem& p) {
+                const Shape shape(p);
+                const std::int64_t area = c["rows"] * c["cols"];
+                // Beside Hopper's, it has a chance only with a tile that is smaller than those.
+                if (has_warpgroups(shape) && std::min({c["rows"], c["cols"]}) > 32) return false;
+                if (has_warpgroups(shape) && std::min(shape.rows, shape.cols) > 512) return false;
+                return (c["warps"] == 1 ? area < 1024 : area >= 256 * c["warps"]) &&
+                       c["depth"] * shape.element <= 128 &&
+                       (c["depth"] * shape.element >= 64 || shape.depth <= 16) &&
+                       (c["packs"] == 0 || can_pack(p)) && suits(c, shape, 16);
+              },
+          .prefer = usual_for_warps,
+          .plan = warp_plan};
+}
+
+}  // namespace
+
+KernelSpec make_spec(std::string name, std::string source) {
+  return {.name = std::move(name),
+          .source = std::move(source),
+          .options = {"--minimal"},
+          .algorithms = {by_warpgroups(), by_warps()},
+          // Hopper's candidates have so much in common that they might agree on a wrong result.
+          .reference = [](const Problem& p) { return warp_plan(usual_for_warps(p), p); },
+          .borrow = true};
+}
+
+}  // namespace tiletune::ops::multiplying

@@ -1,0 +1,129 @@
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "tests/support/fixture.h"
+#include "tuner/compile/instance.h"
+#include "tuner/cuda/nvrtc.h"
+#include "tuner/dispatch.h"
+#include "tuner/space.h"
+
+namespace tiletune::test {
+namespace {
+
+class MatmulRules : public Fresh {
+ protected:
+  MatmulRules() {
+    restart([](Settings& s) { s.device = Backend::emulator; });
+  }
+
+  static Gpu gpu_of(int sm) {
+    return {.name = "any",
+            .sm = sm,
+            .sm_count = 132,
+            .shared_bytes = sm == 90 ? 232448 : 65536,
+            .cluster_blocks = sm == 90 ? 8 : 1};
+  }
+
+  /// Nothing is launched, so the addresses need only be far apart.
+  static TensorView imagined(std::uintptr_t number, DType dtype, const Dims& sizes,
+                             bool is_turned = false) {
+    const TensorView plain(std::bit_cast<void*>(number << 44), dtype, sizes);
+    Dims strides = plain.strides();
+    strides[sizes.size() - 2] = 1;
+    strides[sizes.size() - 1] = plain.size(-2);
+    return is_turned ? plain.as_strided(sizes, strides) : plain;
+  }
+};
+
+TEST_F(MatmulRules, GiveEveryShapeADefaultAndAReferenceThatCanBeLaunched) {
+  std::mt19937 random(1);
+  const auto size_up_to = [&](double bits) {
+    return static_cast<std::int64_t>(std::exp2(std::uniform_real_distribution(0.0, bits)(random)));
+  };
+  for (int round = 0; round < 2000; ++round) {
+    const Dims sizes{round % 3 == 0 ? size_up_to(8) : 1, size_up_to(15), size_up_to(15),
+                     size_up_to(16)};
+    const DType dtype =
+        std::array{DType::float16, DType::bfloat16, DType::float32, DType::float64}[random() % 4];
+    const Gpu gpu = gpu_of(std::array{75, 80, 90, 90}[random() % 4]);
+    SCOPED_TRACE(std::string(name_of(dtype)) + to_string(sizes) + std::to_string(gpu.sm));
+    const TensorView a = imagined(1, dtype, {sizes[0], sizes[1], sizes[3]}, random() % 2 == 0);
+    const TensorView b = imagined(2, dtype, {sizes[0], sizes[3], sizes[2]}, random() % 2 == 0);
+    const TensorView y = imagined(3, dtype, {sizes[0], sizes[1], sizes[2]});
+    detail::intercept(
+        [&] { matmul(a, b, y); },
+        [&](const detail::Call& call) {
+          const detail::Space space(call, gpu);
+          const detail::Candidate usual = space.default_candidate();
+          const Config preferred = call.definition.spec.algorithms[usual.algorithm]
+                                       .prefer(Problem(call.arguments, gpu))
+                                       .value();
+          for (const auto& [name, value] :
+               detail::config_of(usual, call.definition.spec.algorithms[usual.algorithm].space))
+            EXPECT_EQ(value, preferred[name]) << name;
+
+          for (const Plan& plan : {space.plan(usual), space.reference_plan().value()}) {
+            for (const Launch& launch : plan.launches) {
+              EXPECT_LE(launch.shared_bytes + 128, gpu.shared_bytes);
+              // This throws if a tensor or a tile cannot be mapped.
+              const detail::Instance instance(call.definition.source, call.device.compiler(),
+                                              launch, plan, call.arguments);
+            }
+          }
+        });
+  }
+}
+
+TEST_F(MatmulRules, ABatchTimesOneMatrixIsOneTallProduct) {
+  const auto a = imagined(1, DType::float16, {4, 5, 1, 64});
+  const auto y = imagined(3, DType::float16, {4, 5, 1, 32});
+  std::vector<Dims> seen;
+  detail::intercept(
+      [&] {
+        matmul(a, imagined(2, DType::float16, {64, 32}), y);
+        matmul(a, imagined(2, DType::float16, {4, 1, 64, 32}), y);
+        matmul(a, imagined(2, DType::float16, {4, 5, 64, 32}), y);
+      },
+      [&](const detail::Call& call) { seen.push_back(call.arguments[0].tensor.sizes()); });
+  EXPECT_THAT(seen, ElementsAre(Dims{20, 64}, Dims{4, 5, 64}, Dims{20, 1, 64}));
+}
+
+/// An instruction of sm_90 is 16 aligned bytes, with its operation in the lowest 12 bits.
+int count_hgmma(const std::string& cubin) {
+  int count = 0;
+  for (std::size_t at = 0; at + 16 <= cubin.size(); at += 16) {
+    std::uint16_t low = 0;
+    std::memcpy(&low, &cubin[at], sizeof(low));
+    count += (low & 0xfff) == 0x9f0 ? 1 : 0;
+  }
+  return count;
+}
+
+TEST_F(MatmulRules, HoppersDefaultRunsHgmmaWithNoSpillsAndNoWaitsBetween) {
+  const auto y = imagined(3, DType::bfloat16, {5000, 3000});
+  const auto product = [&] {
+    assign(y,
+           gelu(matmul(imagined(1, y.dtype(), {5000, 2048}), imagined(2, y.dtype(), {2048, 3000})) +
+                imagined(4, y.dtype(), {1, 3000})));
+  };
+  detail::intercept(product, [](const detail::Call& call) {
+    const detail::Space space(call, gpu_of(90));
+    const detail::cuda::Nvrtc compiler(90);
+    const auto compile = [&](const Plan& plan) {
+      const detail::Instance instance(call.definition.source, compiler, plan.launches.at(0), plan,
+                                      call.arguments);
+      return compiler.compile(detail::make_program(std::array{&instance}), [] { return false; });
+    };
+    const detail::Compilation hopper = compile(space.plan(space.default_candidate()));
+    ASSERT_EQ(hopper.status, detail::Compilation::Status::ok) << hopper.log;
+    EXPECT_EQ(count_hgmma(hopper.image), 4);
+    EXPECT_EQ(hopper.resources[0].spilled_bytes, 0);
+    EXPECT_THAT(hopper.log, Not(HasSubstr("wgmma")));  // ptxas reports any that it serialises.
+    EXPECT_EQ(count_hgmma(compile(space.reference_plan().value()).image), 0);
+  });
+}
+
+}  // namespace
+}  // namespace tiletune::test

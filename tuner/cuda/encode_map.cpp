@@ -1,0 +1,36 @@
+#include "tuner/cuda/encode_map.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "tuner/cuda/driver.h"
+
+namespace tiletune::detail::cuda {
+
+EncodedMap encode_map(const MapFields& fields) {
+  // The engine only moves elements, so only their size matters. Both tables double at each entry.
+  constexpr std::array types{CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                             CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
+  constexpr std::array swizzles{CU_TENSOR_MAP_SWIZZLE_32B, CU_TENSOR_MAP_SWIZZLE_64B,
+                                CU_TENSOR_MAP_SWIZZLE_128B};
+  std::array<cuuint64_t, map_rank> sizes{};
+  std::array<cuuint64_t, map_rank> strides{};
+  std::array<cuuint32_t, map_rank> ones{};
+  std::ranges::copy(fields.sizes, sizes.begin());
+  std::ranges::copy(fields.strides, strides.begin());
+  ones.fill(1);
+  std::array box = ones;
+  std::ranges::copy(fields.box, box.begin());
+
+  CUtensorMap map;
+  check(driver().cuTensorMapEncodeTiled(
+            &map, types.at(std::countr_zero(strides[0])), map_rank, fields.data, sizes.data(),
+            &strides[1], box.data(), ones.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+            swizzles.at(std::countr_zero(box[0] * strides[0] / 32)),
+            CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        "make a tensor map");
+  return std::bit_cast<EncodedMap>(map);
+}
+
+}  // namespace tiletune::detail::cuda

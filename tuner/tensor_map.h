@@ -1,0 +1,14 @@
+// Describing a tensor to the copy engine. kernel_templates/dot/tensor_map.cuh is the other half.
+#pragma once
+
+#include "kernel_templates/dot/tensor_map_abi.cuh"
+#include "tiletune/plan.h"
+
+namespace tiletune::detail {
+
+bool can_map(const TensorView& tensor);
+
+/// All but the address. Throws if the tensor or the tile is beyond the engine.
+MapFields map_fields(const TensorView& tensor, const MappedTile& tile);
+
+}  // namespace tiletune::detail
