@@ -69,7 +69,8 @@ def compare_product(a, b):
 
 def compare(op, sample):
     if op.name == "matmul":
-        return compare_product(sample.input, *sample.args)
+        compare_product(sample.input, *sample.args)
+        return
     expected = op(sample.input, *sample.args, **sample.kwargs)
     if sample.kwargs.keys() & {"rounding_mode", "alpha"} or op.name in ROUNDS_ON_THE_WAY:
         # Here PyTorch rounds 16-bit steps along the way. We compute in float32 and round once.
