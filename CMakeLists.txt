@@ -60,6 +60,10 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS cache/*.cpp tuner/*.cpp ops/
 list(FILTER library_sources EXCLUDE REGEX "/(main|cupti_timer)\\.cpp$")
 add_library(tiletune SHARED ${library_sources} embedded.cpp)
 add_library(tiletune::tiletune ALIAS tiletune)
+if(NOT SKBUILD)
+  # Public structures grow, so a program is compiled again for each minor release.
+  set_target_properties(tiletune PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()
 target_compile_features(tiletune PUBLIC cxx_std_20)
 target_compile_options(tiletune PRIVATE -fno-semantic-interposition -fno-plt)
 target_include_directories(tiletune PUBLIC

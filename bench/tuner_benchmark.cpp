@@ -37,6 +37,12 @@ fs::path new_cache() {
   return directory() / (std::to_string(count++) + ".sqlite");
 }
 
+void use_new_cache() {
+  Settings next = settings();
+  next.cache = new_cache();
+  configure(next);
+}
+
 void open_large_cache(benchmark::State& state) {
   const fs::path path = new_cache();
   const cache::Key wanted{"softmax", "class 54", "problem 54321", 0, "source", "", "compiler",
@@ -161,7 +167,7 @@ void beside_a_busy_stream(benchmark::State& state) {
   while (state.KeepRunning()) {
     std::array<double, 2> times{};
     for (const bool busy : {false, true}) {
-      configure({.cache = new_cache()});
+      use_new_cache();
       add(noise, noise, noise, other);
       {
         const std::jthread keep_busy([&](const std::stop_token& stop) {
@@ -188,7 +194,7 @@ void beside_a_busy_stream(benchmark::State& state) {
 int main(int argc, char** argv) try {
   using namespace tiletune;
   benchmark::Initialize(&argc, argv);
-  configure({.cache = new_cache()});
+  use_new_cache();
   add_benchmark("open_cache_of_100000_winners", open_large_cache)->Iterations(200);
   add_benchmark("first_calls", first_calls)->Iterations(3);
   add_benchmark("warm_call", warm_call)->Iterations(500);

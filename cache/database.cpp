@@ -174,7 +174,12 @@ void Database::save(const Key& key, std::span<const Trial> trials,
   connection_.transaction([&] {
     const std::int64_t problem = add_problem(key);
     for (const Trial& trial : trials) {
-      connection_.prepare("REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
+      connection_
+          .prepare(
+              "REPLACE INTO trials (problem_id, candidate, status, detail, timer, microseconds, "
+              "spread, "
+              "registers, spilled_bytes, occupancy, functions) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, "
+              "?, ?)")
           .bind(problem, trial.candidate, trial.status, trial.detail, trial.timer,
                 trial.microseconds, trial.spread, trial.resources.registers,
                 trial.resources.spilled_bytes, trial.resources.occupancy, trial.functions)
@@ -183,7 +188,9 @@ void Database::save(const Key& key, std::span<const Trial> trials,
     if (!winner) return;
     connection_
         .prepare(
-            "REPLACE INTO winners VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+            "REPLACE INTO winners (problem_id, candidate, space, finished, timer, microseconds, "
+            "default_microseconds, copy_microseconds, search, functions, source_hash, plans, "
+            "tuned_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
             "coalesce(nullif(?, ''), strftime('%Y-%m-%d %H:%M:%f')))")
         .bind(problem, winner->candidate, winner->space, std::int64_t{winner->finished},
               winner->timer, winner->microseconds, winner->default_microseconds,
@@ -196,7 +203,10 @@ void Database::save(const Key& key, std::span<const Trial> trials,
 
 void Database::save(const Key& key, const Miss& miss) {
   connection_.transaction([&] {
-    connection_.prepare("REPLACE INTO misses VALUES (?, ?, ?, ?, ?, ?)")
+    connection_
+        .prepare(
+            "REPLACE INTO misses (problem_id, count, space, saw_data, source_hash, plans) "
+            "VALUES (?, ?, ?, ?, ?, ?)")
         .bind(add_problem(key), miss.count, miss.space, std::int64_t{miss.saw_data},
               miss.recipe.source, Blob{miss.recipe.plans})
         .step();
@@ -208,11 +218,14 @@ void Database::save(std::span<const Function> functions) {
     std::set<const Binary*> saved;
     for (const auto& [id, symbol, signature, binary, resources] : functions) {
       if (saved.insert(binary.get()).second) {
-        connection_.prepare("REPLACE INTO binaries VALUES (?, ?)")
+        connection_.prepare("REPLACE INTO binaries (checksum, image) VALUES (?, ?)")
             .bind(binary->checksum, Blob{binary->image})
             .step();
       }
-      connection_.prepare("REPLACE INTO functions VALUES (?, ?, ?, ?, ?, ?)")
+      connection_
+          .prepare(
+              "REPLACE INTO functions (id, symbol, signature, checksum, registers, spilled_bytes) "
+              "VALUES (?, ?, ?, ?, ?, ?)")
           .bind(id, symbol, signature, binary->checksum, resources.registers,
                 resources.spilled_bytes)
           .step();
@@ -221,7 +234,10 @@ void Database::save(std::span<const Function> functions) {
 }
 
 void Database::save(const Run& run) {
-  connection_.prepare("REPLACE INTO runs VALUES (?, ?, ?, ?, ?)")
+  connection_
+      .prepare(
+          "REPLACE INTO runs (workload, shard, shards, retune, finished) "
+          "VALUES (?, ?, ?, ?, ?)")
       .bind(run.workload, run.shard, run.shards, run.retune, std::int64_t{run.finished})
       .step();
 }
@@ -229,8 +245,8 @@ void Database::save(const Run& run) {
 void Database::save_source(const std::string& code) {
   connection_
       .prepare(
-          "INSERT INTO sources VALUES (?1, ?2) ON CONFLICT (hash) DO UPDATE SET code = ?2 WHERE "
-          "code != ?2")
+          "INSERT INTO sources (hash, code) VALUES (?1, ?2) "
+          "ON CONFLICT (hash) DO UPDATE SET code = ?2 WHERE code != ?2")
       .bind(hash(code), Blob{code})
       .step();
 }

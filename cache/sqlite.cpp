@@ -64,11 +64,20 @@ void Statement::bind_next(double value) {
 Connection::Connection(const std::string& path, bool writable)
     : connection_(nullptr, sqlite3_close_v2) {
   sqlite3* connection = nullptr;
-  const int flags = writable ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE : SQLITE_OPEN_READONLY;
+  // Even a reader must be able to roll back what a killed writer left. SQLite opens a protected
+  // file read-only.
+  const int flags = SQLITE_OPEN_READWRITE | (writable ? SQLITE_OPEN_CREATE : 0);
   const int result = sqlite3_open_v2(path.c_str(), &connection, flags, nullptr);
   connection_.reset(connection);
   check(connection, result);
   sqlite3_busy_timeout(connection, busy_timeout_ms);
+  if (!writable) execute("PRAGMA query_only = 1");
+}
+
+bool Connection::has_moved() const {
+  int moved = 0;
+  sqlite3_file_control(connection_.get(), "main", SQLITE_FCNTL_HAS_MOVED, &moved);
+  return moved != 0;
 }
 
 void Connection::execute(const std::string& script) const {

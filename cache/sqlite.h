@@ -67,6 +67,10 @@ class Connection {
   Statement prepare(std::string_view sql) const { return {connection_.get(), sql}; }
   void execute(const std::string& script) const;
 
+  /// Whether its file has been deleted or replaced. It must then not be used again, since it would
+  /// take the new file's journal for its own.
+  bool has_moved() const;
+
   /// Commits what `body` writes, or none of it. Inside another transaction, it is part of that.
   void transaction(const std::function<void()>& body) const;
 

@@ -33,7 +33,8 @@ bool Store::attempt(File& file, bool writing, const std::function<void(Database&
   if (now < file.next_read || (writing && now < file.next_write)) return false;
   if (file.path.empty() && !file.database && !writing) return false;
   try {
-    if (!file.database) file.database.emplace(file.path, file.writable);
+    if (!file.database || file.database->connection().has_moved())
+      file.database.emplace(file.path, file.writable);
     action(*file.database);
     return true;
   } catch (const Failure& failure) {

@@ -45,8 +45,9 @@ auto precedence(const Dossier& dossier) {
       dossier.name + winner.tuned_at + winner.candidate + winner.recipe.plans + miss.recipe.plans;
   for (const Trial& trial : dossier.trials)
     rest += fmt::format("{} {} {}", trial.candidate, trial.status, trial.microseconds);
-  return std::tuple(!dossier.winner, !winner.finished, winner.timer, winner.microseconds,
-                    !dossier.miss, !miss.saw_data, -std::ssize(dossier.trials), -miss.count, rest);
+  return std::tuple(!dossier.winner, !winner.finished, winner.timer != "cupti", winner.timer,
+                    winner.microseconds, !dossier.miss, !miss.saw_data, -std::ssize(dossier.trials),
+                    -miss.count, rest);
 }
 
 void merge_problem(Database& target, std::span<const Database> others, const Key& key) {

@@ -54,9 +54,17 @@ KernelSpec small_kernel() {
 
 std::string check_driver() {
   std::vector<std::string> gpus(detail::cuda::device_count());
-  for (int i = 0; i < std::ssize(gpus); ++i)
-    gpus[i] = detail::describe_gpu(detail::Process::get().device(i).gpu());
   if (gpus.empty()) detail::fail("it sees no GPU");
+  std::size_t unusable = 0;
+  for (int i = 0; i < std::ssize(gpus); ++i) {
+    try {
+      gpus[i] = detail::describe_gpu(detail::Process::get().device(i).gpu());
+    } catch (const Error& error) {
+      gpus[i] = fmt::format("GPU {} is unusable: {}", i, error.what());
+      ++unusable;
+    }
+  }
+  if (unusable == gpus.size()) detail::fail("{}", fmt::join(gpus, "; "));
   return fmt::format("{}", fmt::join(gpus, "; "));
 }
 

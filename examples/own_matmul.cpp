@@ -48,8 +48,8 @@ int main() try {
             return ceil_div(p.size(2, 0), c["rows"]) * ceil_div(p.size(2, 1), c["cols"]);
           },
       .shared_bytes =
-          [](const Config& c, const Problem&) {
-            return c["stages"] * (c["rows"] + c["cols"]) * c["depth"] * 2;
+          [](const Config& c, const Problem& p) {
+            return c["stages"] * (c["rows"] + c["cols"]) * c["depth"] * size_of(p.dtype(0));
           },
   });
 

@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(Config::threads)
         return sizeof(T) == 4 ? __fmul_rn(a, b) : __dmul_rn(a, b);
       };
       const auto estimate = map(rounded_product, sum<Config::axis>(v), share);
-      const auto deviation = select(inside(x, tile), v - estimate, T{0});
+      const auto deviation = where(inside(x, tile), v - estimate, T{0});
       const auto [rest, squares] =
           unzip(reduce<Config::axis>(zip(deviation, deviation * deviation), Plus{}, {}));
       return map([](T n, T mean, T sum) { return Moments<T>{n, mean, sum}; }, count,

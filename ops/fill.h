@@ -6,7 +6,7 @@ namespace tiletune::ops {
 
 /// `value` must not be of a higher category (bool, integer, float) than the tensor.
 inline void fill(const TensorView& tensor, Scalar value, Stream stream) {
-  static const Fused& assign = *new Fused("fill", {1, {}, {0}});
+  static const auto& assign = *new detail::Fused("fill", {1, {}, {0}});
   assign(std::array{Value(value)}, std::array{tensor}, stream);
 }
 

@@ -12,6 +12,9 @@ target_compile_definitions(test_support PUBLIC TILETUNE_SOURCE_DIR="${PROJECT_SO
 add_executable(test_client programs/client.cpp)
 target_link_libraries(test_client PRIVATE test_support)
 
+add_executable(release_0_1 promises/programs/release_0_1.cpp)
+target_link_libraries(release_0_1 PRIVATE tiletune::tiletune)
+
 # One program from the tests in these directories. Its name is their label in CTest.
 function(add_test_program name)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
@@ -25,11 +28,11 @@ endfunction()
 
 add_test_program(kernel_tests tile ops)
 add_test_program(thread_tests threads)
-add_test_program(tuner_tests tuner cache cli gpu)
+add_test_program(tuner_tests tuner cache cli gpu promises)
 target_link_libraries(tuner_tests PRIVATE
   tiletune_cli SQLite::SQLite3 CUDA::cudart_static)
 add_dependencies(tuner_tests test_client tune-offline search_benchmark
-  own_kernel own_matmul softmax_demo sum_columns)
+  own_kernel own_matmul softmax_demo sum_columns release_0_1)
 
 add_test(NAME Package.IsFoundAndRunsOutsideTheCheckout
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs/use_installed_package ${PROJECT_BINARY_DIR})

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tuner/convert.h"
+#include "tuner/errors.h"
 #include "tuner/recipe.h"
 #include "tuner/trial/messages.h"
 #include "tuner/worker/remote_compile.h"
@@ -14,7 +15,8 @@ using Json = nlohmann::json;
 
 // Each type's fields, listed once for both directions. A value travels as the array of them.
 
-// These are stored, so they are part of the cache's format.
+// These are stored, so they are part of the cache's format. A new field goes last, and what was
+// stored without it gives it its default.
 auto fields(Dim3& v) { return std::tie(v.x, v.y, v.z); }
 auto fields(Scratch& v) { return std::tie(v.dtype, v.sizes, v.zeroed); }
 auto fields(MappedTile& v) { return std::tie(v.rows, v.cols, v.blocks); }
@@ -70,7 +72,10 @@ struct Codec {
   template <Record T>
   static void get(const Json& json, T& value) {
     std::size_t next = 0;
-    std::apply([&](auto&... field) { (get(json.at(next++), field), ...); }, fields(value));
+    const auto take = [&](auto& field) {
+      if (next < json.size()) get(json.at(next++), field);
+    };
+    std::apply([&](auto&... field) { (take(field), ...); }, fields(value));
   }
 
   template <class T>
@@ -150,10 +155,12 @@ std::string encode(const T& value) {
 }
 
 template <class T>
-T decode(const std::string& bytes) {
+T decode(const std::string& bytes) try {
   T value;
   Codec::get(Json::from_msgpack(bytes), value);
   return value;
+} catch (const Json::exception& error) {
+  fail("a record is damaged, or from a newer tiletune: {}", error.what());
 }
 
 #define TILETUNE_ENCODED(T)              \

@@ -20,11 +20,12 @@ constinit std::atomic<std::uint64_t> next_id = 0;
 Algorithm algorithm_of_short_form(const KernelSpec& spec) {
   if (!spec.grid) fail("it needs a grid rule");
   const auto plan = [entry = spec.entry, constants = spec.constants, grid = spec.grid,
-                     block = spec.block, shared_bytes = spec.shared_bytes](const Config& chosen,
-                                                                           const Problem& problem) {
+                     block = spec.block, cluster = spec.cluster, shared_bytes = spec.shared_bytes](
+                        const Config& chosen, const Problem& problem) {
     Launch launch{entry, constants ? chosen.with(constants(chosen, problem)) : chosen};
     launch.grid = grid(launch.config, problem);
     if (block) launch.block = block(launch.config, problem);
+    if (cluster) launch.cluster = cluster(launch.config, problem);
     if (shared_bytes) launch.shared_bytes = shared_bytes(launch.config, problem);
     return Plan{.launches = {launch}};
   };
@@ -57,7 +58,7 @@ KernelSpec completed(KernelSpec spec) {
   if (spec.entry.empty() && spec.algorithms.empty()) fail("it needs either an entry or algorithms");
   if (!spec.algorithms.empty() &&
       (!spec.space.empty() || spec.valid || spec.prefer || spec.constants || spec.grid ||
-       spec.block || spec.shared_bytes)) {
+       spec.block || spec.cluster || spec.shared_bytes)) {
     fail("with algorithms, the space and the rules belong to each algorithm");
   }
   if (spec.name.empty()) spec.name = spec.entry;

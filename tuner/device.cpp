@@ -14,10 +14,10 @@ Buffer::Buffer(Device& device, std::size_t bytes, std::optional<Stream> stream) 
   if (stream) {
     Allocator& allocator = stream->allocator != nullptr ? *stream->allocator : device;
     memory_ = {allocator.allocate(bytes, device.ordinal(), stream->handle),
-               [&allocator, &device, handle = stream->handle](void* block) {
+               [&allocator, &device, bytes, handle = stream->handle](void* block) {
                  try {
                    const DeviceScope scope(device);
-                   allocator.release(block, device.ordinal(), handle);
+                   allocator.release(block, bytes, device.ordinal(), handle);
                  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
                    // After a fork or at exit there is no driver, and nothing to give back.
                  }

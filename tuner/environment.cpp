@@ -48,8 +48,9 @@ std::string environment(const char* name) {
 }
 
 Settings settings_from_environment() {
-  Settings settings{.cache = environment("TILETUNE_CACHE"),
-                    .misses = environment("TILETUNE_MISSES")};
+  Settings settings;
+  settings.cache = environment("TILETUNE_CACHE");
+  settings.misses = environment("TILETUNE_MISSES");
   if (settings.cache.empty()) settings.cache = default_cache();
   std::istringstream shipped(environment("TILETUNE_SHIPPED_CACHES"));
   for (std::string path; std::getline(shipped, path, ':');) {

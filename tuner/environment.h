@@ -11,8 +11,6 @@ namespace tiletune::detail {
 /// Empty if the variable is not set.
 std::string environment(const char* name);
 
-Settings settings_from_environment();
-
 // Each takes the spelling of its variable, and throws with the choices if it is none of them.
 Mode parse_mode(std::string_view text);
 Backend parse_backend(std::string_view text);

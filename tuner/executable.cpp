@@ -161,7 +161,8 @@ void Executable::launch(Stream stream, std::span<const Argument> arguments,
                             ? nullptr
                             : allocator.allocate(scratch_bytes_, device_.ordinal(), stream.handle);
   const Finally release([&] {
-    if (scratch != nullptr) allocator.release(scratch, device_.ordinal(), stream.handle);
+    if (scratch != nullptr)
+      allocator.release(scratch, scratch_bytes_, device_.ordinal(), stream.handle);
   });
   if (zeroed_bytes_ > 0) device_.fill(scratch, 0, zeroed_bytes_, stream.handle);
   for (const Step& step : steps_)

@@ -116,6 +116,12 @@ class Selector {
   std::optional<Selection> use(const cache::Winner& winner, Origin origin) {
     const std::optional<Candidate> candidate = space_.find(winner.candidate);
     auto executable = candidate ? load(*candidate) : nullptr;
+    if (candidate && !executable && !compile_error_) {
+      log(LogLevel::info,
+          "{}: the winner {} suits ({}), but no cache has its binary for this layout, as when a "
+          "last size is no multiple of 8",
+          key_.kernel, winner.candidate, key_.problem);
+    }
     if (!executable) return std::nullopt;
     if (origin != Origin::tuned) {
       ++process_.reused;
@@ -209,6 +215,8 @@ class Selector {
     const cache::Winner winner = tune(call_, space_, key_, *session_, site.worker, offline_);
     ++process_.tuned;
     if (auto selection = use(winner, Origin::tuned)) return *std::move(selection);
+    if (compile_error_)
+      fail("the winner, {}, no longer compiles:\n{}", winner.candidate, *compile_error_);
     fail("the rules refuse the winner, {}, which they allowed a moment ago", winner.candidate);
   }
 

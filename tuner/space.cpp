@@ -53,6 +53,14 @@ bool can_launch(const Launch& launch, const Gpu& gpu) {
          shared_bytes <= gpu.shared_bytes;
 }
 
+bool launches_nothing(const Plan& plan, std::span<const Argument> arguments) {
+  return std::ranges::all_of(plan.launches,
+                             [](const Launch& launch) { return launch.grid.count() == 0; }) &&
+         std::ranges::any_of(arguments, [](const Argument& argument) {
+           return argument.role == Argument::Role::out && argument.tensor.numel() != 0;
+         });
+}
+
 int position_nearest(const Parameter& parameter, std::int64_t wanted) {
   const auto gap = [=](std::int64_t value) {
     return std::abs(static_cast<double>(value) - static_cast<double>(wanted));
@@ -166,13 +174,34 @@ Candidate Space::default_candidate() const {
     for (int index = 0; index < algorithm_count(); ++index) {
       const std::optional<Config> preferred = preference(index);
       if (preferred.has_value() != willing) continue;
-      if (auto found = nearest_valid(index, preferred.value_or(Config{}))) return *std::move(found);
+      const std::optional<Candidate> found = nearest_valid(index, preferred.value_or(Config{}));
+      if (!found) continue;
+      if (launches_nothing(plan(*found), arguments_))
+        fail("the grid is 0 for the default, {}, and the output is not empty; ceil_div rounds up",
+             name(*found));
+      return *found;
     }
   }
-  fail(
-      "no candidate is valid, and within the device's limits on grids, blocks and shared memory, "
-      "for ({})",
-      describe_problem(arguments_));
+  fail("no candidate is valid for ({}): {}", describe_problem(arguments_), why_none_is_valid());
+}
+
+std::string Space::why_none_is_valid() const {
+  for (int index = 0; index < algorithm_count(); ++index) {
+    for (const Candidate& candidate : combinations(index)) {
+      const Rule<bool>& valid = algorithm(index).valid;
+      if (valid && !valid(config(candidate), problem_)) continue;
+      for (const Launch& launch : plan(candidate).launches) {
+        if (can_launch(launch, problem_.gpu())) continue;
+        const auto text = [](const Dim3& d) { return to_string(Dims{d.x, d.y, d.z}); };
+        return fmt::format(
+            "those that the rules allow exceed the device's limits; {} has the grid {}, the block "
+            "{}, the cluster {} and {} bytes of shared memory, of {}",
+            name(candidate), text(launch.grid), text(launch.block.value()), text(launch.cluster),
+            launch.shared_bytes, problem_.gpu().shared_bytes);
+      }
+    }
+  }
+  return "the rule `valid` refuses them all";
 }
 
 std::vector<Candidate> Space::starts() const {

@@ -33,6 +33,7 @@ class Space {
   std::vector<Candidate> starts() const;
 
  private:
+  std::string why_none_is_valid() const;
   const Algorithm& algorithm(int index) const { return spec_.algorithms[index]; }
   int algorithm_count() const { return static_cast<int>(spec_.algorithms.size()); }
 

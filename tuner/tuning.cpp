@@ -367,8 +367,16 @@ class Tuning {
     log(LogLevel::info, "{}: ({}) won by {} at {:.2f} us, of {} tried in {:.2f} s{}", key_.kernel,
         key_.problem, winner.candidate, winner.microseconds, tried_.size(), seconds_since(start_),
         out_of_time_ ? ", when the budget ran out" : "");
-    if (dissenters() > 1 && 2 * dissenters() > std::ssize(trials_) &&
-        !call_.definition.spec.reference) {
+    if (call_.definition.spec.reference) return;
+    const auto fuller = std::ranges::find_if(trials_, [](const auto& entry) {
+      return entry.second.detail.find(stray_writes) != std::string::npos;
+    });
+    if (fuller != trials_.end()) {
+      log(LogLevel::warnings,
+          "{}: for ({}), the default plan leaves some output unwritten that {} writes; its grid "
+          "may be too small",
+          key_.kernel, key_.problem, fuller->second.candidate);
+    } else if (dissenters() > 1 && 2 * dissenters() > std::ssize(trials_)) {
       log(LogLevel::warnings,
           "{}: {} of {} candidates disagree with the default plan for ({}); if they are right, "
           "give "

@@ -123,7 +123,7 @@ def _notes(results: Results) -> list[str]:
         if "error" in case
     ]
     if missing := [case["name"] for case in results["cases"] if case["status"] == "missing"]:
-        notes.append(f"Missing, since tiletune lacks the operator: {', '.join(missing)}.")
+        notes.append(f"Not measured: {', '.join(missing)}.")
     return notes
 
 

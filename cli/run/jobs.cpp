@@ -17,7 +17,7 @@ std::string rules_of(const Case& workload_case) {
   if (!kernel.is_object()) return "";
   std::string text;
   for (const char* rule :
-       {"constraints", "constants", "grid", "block", "cluster", "shared_bytes", "scratch"})
+       {"valid", "constants", "grid", "block", "cluster", "shared_bytes", "scratch"})
     text += kernel.value(rule, Json()).dump();
   return cache::hash(text);
 }

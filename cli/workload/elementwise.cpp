@@ -12,6 +12,9 @@
 namespace tiletune::cli {
 namespace {
 
+using detail::Fused;
+using detail::Graph;
+
 const std::map<std::string, int>& arities() {
 #define TILETUNE_ARITY(name, count, typing) {#name, count},
   static const std::map<std::string, int> all{
@@ -154,7 +157,7 @@ Invocation bind_elementwise(const Case& workload_case, std::string op) {
     const bool fast = reader.choice("precision", {"high", "fast"}) == "fast";
     op += mode != "none" ? "_" + mode : fast ? "_fast" : "";
   }
-  if (op == "matmul" && reader.choice("precision", {"high", "tf32"}) == "tf32") op += "_tf32";
+  if (op == "matmul" && reader.choice("precision", {"full", "tf32"}) == "tf32") op += "_tf32";
   if (op == "clamp") {
     const bool low = take("min");
     if (low != take("max")) op += low ? "_min" : "_max";

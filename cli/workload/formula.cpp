@@ -53,7 +53,7 @@ class Parser {
   Formula sum() { return chain(&Parser::product, {{"+", "add"}, {"-", "sub"}}); }
   Formula product() {
     return chain(&Parser::signed_power,
-                 {{"*", "mul"}, {"//", "div_floor"}, {"/", "div"}, {"%", "mod"}});
+                 {{"*", "mul"}, {"//", "div_floor"}, {"/", "div"}, {"%", "mod"}, {"@", "matmul"}});
   }
 
   Formula signed_power() {

@@ -112,9 +112,9 @@ Rule<Plan> plan_rule(const Field& kernel, const Case& workload_case,
 KernelSpec spec_of(const Case& workload_case, const std::vector<Operand>& operands) {
   const Field kernel(workload_case.entry->at("kernel"), workload_case.place + ": kernel");
   kernel.expect_object({"file", "entry", "space", "grid", "block", "cluster", "shared_bytes",
-                        "constraints", "constants", "scratch", "macros", "options",
-                        "include_directories", "tolerance", "tolerance_of_largest", "generate_data",
-                        "ignored_sizes", "name", "version"});
+                        "valid", "constants", "scratch", "macros", "options", "include_directories",
+                        "tolerance", "tolerance_of_largest", "generate_data", "ignored_sizes",
+                        "name", "version"});
   KernelSpec spec{.entry = kernel["entry"].text()};
   const std::filesystem::path file = workload_case.directory / kernel["file"].text();
   try {
@@ -142,7 +142,7 @@ KernelSpec spec_of(const Case& workload_case, const std::vector<Operand>& operan
   Algorithm& algorithm = spec.algorithms.emplace_back();
   for (const auto& [name, values] : kernel.members_of("space"))
     algorithm.space.push_back({name, values.integers()});
-  algorithm.valid = [rules = rules_of(kernel, "constraints", SIZE_MAX, workload_case)](
+  algorithm.valid = [rules = rules_of(kernel, "valid", SIZE_MAX, workload_case)](
                         const Config& config, const Problem& problem) {
     return std::ranges::all_of(rules,
                                [&](const RuleText& rule) { return rule(config, problem) != 0; });

@@ -7,7 +7,7 @@
 
 namespace tiletune {
 
-/// Ordered by category, and within one by size.
+/// Caches store these numbers, so a new type goes last. Do not rely on their order.
 enum class DType : std::uint8_t {
   boolean,
   uint8,

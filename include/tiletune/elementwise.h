@@ -6,7 +6,8 @@
 
 #include "tiletune/fused.h"
 
-// X(name, operands, how the result's type follows from theirs: see ops/elementwise/typing.cpp)
+// Not for users. X(name, operands, how the result's type follows from theirs: see
+// ops/elementwise/typing.cpp)
 // clang-format off
 #define TILETUNE_ELEMENTWISE_OPERATORS(X) \
   X(add, 2, promoted)         \
@@ -117,11 +118,11 @@ void assign(const TensorView& output, const Expression<Operator, Operands...>& e
             Stream stream = {}) {
   using Term = detail::Term<Expression<Operator, Operands...>>;
   static_assert(Term::leaves < max_arguments, "an expression has at most 31 tensors and numbers");
-  static const Fused& fused = *[] {
-    Graph graph{Term::leaves};
+  static const detail::Fused& fused = *[] {
+    detail::Graph graph{Term::leaves};
     int next_leaf = 0;
     graph.outputs = {Term::add_to(graph, next_leaf)};
-    return new Fused(graph.nodes.size() == 1 ? Operator::name : "fused", graph);
+    return new detail::Fused(graph.nodes.size() == 1 ? Operator::name : "fused", graph);
   }();
   std::array<Value, Term::leaves> inputs;
   Value* next = inputs.data();

@@ -30,6 +30,8 @@ class Value {
   Scalar number_;
 };
 
+namespace detail {
+
 struct Graph {
   struct Node {
     /// An operator's name; or "constant", which is `value`; or "cast", to the DType numbered
@@ -73,5 +75,7 @@ class Fused {
   class State;
   std::shared_ptr<State> state_;
 };
+
+}  // namespace detail
 
 }  // namespace tiletune

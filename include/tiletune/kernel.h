@@ -62,6 +62,7 @@ struct KernelSpec {
   Rule<Config> constants{};
   Rule<Dim3> grid{};
   Rule<Dim3> block{};
+  Rule<Dim3> cluster{};
   Rule<std::int64_t> shared_bytes{};
 
   /// Any other kernel lists its algorithms instead. `entry` then only tells its key from another's.

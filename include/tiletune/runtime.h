@@ -25,6 +25,13 @@ enum class Backend : std::uint8_t { cuda, emulator };
 
 enum class LogLevel : std::uint8_t { off, warnings, info, trials };
 
+struct Settings;
+
+namespace detail {
+Settings settings_from_environment();
+}
+
+/// Get one from `settings()`, change it, and pass it to `configure`.
 struct Settings {
   /// If empty, winners are kept only until the process ends.
   std::filesystem::path cache{};
@@ -46,6 +53,11 @@ struct Settings {
   Search search = Search::guided;
   /// If set, it searches instead.
   Strategy strategy{};
+
+ private:
+  // One made from nothing would drop the cache, and all that the environment says.
+  Settings() = default;
+  friend Settings detail::settings_from_environment();
 };
 
 /// The settings in force.

@@ -12,7 +12,8 @@ class Allocator {
  public:
   virtual ~Allocator() = default;
   virtual void* allocate(std::size_t bytes, int device, CUstream_st* stream) = 0;
-  virtual void release(void* block, int device, CUstream_st* stream) noexcept = 0;
+  virtual void release(void* block, std::size_t bytes, int device,
+                       CUstream_st* stream) noexcept = 0;
 };
 
 /// Where and how a call runs. A cudaStream_t converts to one; `{}` is CUDA's default stream.

@@ -17,6 +17,9 @@ __forceinline__ unsigned shared_address(const void* address) {
   return static_cast<unsigned>(__cvta_generic_to_shared(address));
 }
 
+/// The emulator stops here if the launch has less dynamic shared memory.
+__forceinline__ void require_shared(long /*bytes*/) {}
+
 /// Starts to copy the first `valid` of `Bytes` to shared memory, and to zero the rest.
 template <int Bytes>
 __forceinline__ void start_copy(void* to, const void* from, int valid) {
@@ -60,7 +63,11 @@ __forceinline__ void load_matrices(unsigned (&pairs)[4], const void* row) {
 
 __forceinline__ unsigned round_to_tf32(float value) {
   unsigned bits;
+#if __CUDA_ARCH__ >= 900  // One instruction there, where the other form is three.
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#else
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#endif
   return bits;
 }
 

@@ -23,18 +23,20 @@ struct DotSpread {
   static constexpr int rows_per_thread = Rows / warps_down / 8;
   static constexpr int cols_per_thread = Cols / Across / 4;
 
-  /// Where the square starts that has this thread's element (i, j).
-  __forceinline__ static int square_row(int i) {
-    return (i / 2 * warps_down + static_cast<int>(threadIdx.x / warp_size / Across % warps_down)) *
-               16 +
-           i % 2 * 8;
+  /// Where this warp's part starts.
+  __forceinline__ static int warp_row() {
+    return static_cast<int>(threadIdx.x / warp_size / Across % warps_down) * 16;
   }
-  __forceinline__ static int square_col(int j) {
-    return static_cast<int>(threadIdx.x / warp_size % Across) * (Cols / Across) + j / 2 * 8;
+  __forceinline__ static int warp_col() {
+    return static_cast<int>(threadIdx.x / warp_size % Across) * (Cols / Across);
   }
 
-  __forceinline__ static int row(int i) { return square_row(i) + lane_id() / 4; }
-  __forceinline__ static int col(int j) { return square_col(j) + lane_id() % 4 * 2 + j % 2; }
+  /// How far a thread's element (i, j) is from its first.
+  static constexpr int row_step(int i) { return i / 2 * warps_down * 16 + i % 2 * 8; }
+  static constexpr int col_step(int j) { return j / 2 * 8 + j % 2; }
+
+  __forceinline__ static int row(int i) { return warp_row() + lane_id() / 4 + row_step(i); }
+  __forceinline__ static int col(int j) { return warp_col() + lane_id() % 4 * 2 + col_step(j); }
 
   static constexpr bool has_row(int) { return true; }
   static constexpr bool has_col(int) { return true; }

@@ -53,6 +53,7 @@ __forceinline__ void copy_async(S& tile, const V& view, int64 first_row, int64 f
 template <class Stage, int Stages>
 __forceinline__ void pipeline(int steps, auto fill, auto use) {
   static_assert(Stages >= 2, "a pipeline fills one stage while it uses another");
+  hardware::require_shared(Stages * sizeof(Stage));
   Stage* const stages = dynamic_shared<Stage>();
 #pragma unroll 1
   for (int step = 0; step < Stages - 1; ++step) {

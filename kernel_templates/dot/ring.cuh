@@ -13,6 +13,7 @@ inline constexpr int swizzle_alignment = 1024;
 /// The launch's `shared_bytes`, which must have `swizzle_alignment` to spare.
 template <class T>
 __forceinline__ T& aligned_shared() {
+  hardware::require_shared(sizeof(T) + swizzle_alignment);
   char* const start = dynamic_shared<char>();
   return *reinterpret_cast<T*>(start + -hardware::shared_address(start) % swizzle_alignment);
 }

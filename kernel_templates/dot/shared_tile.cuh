@@ -22,7 +22,7 @@ struct SharedTile {
   static constexpr int panel_length = panel_bytes / sizeof(T);
   static constexpr int panels = length / panel_length;
   static_assert(lines % 8 == 0 && length % panel_length == 0 && panel_bytes % 32 == 0 &&
-                    panel_bytes == bit_ceil(panel_bytes),
+                    panel_bytes == next_power_of_two(panel_bytes),
                 "a shared tile has a multiple of 8 lines, of 32, 64 or a multiple of 128 bytes");
 
   alignas(16) T elements[Rows * Cols];

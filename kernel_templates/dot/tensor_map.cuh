@@ -88,8 +88,10 @@ class Outbox {
       hardware::fence_for_engine();
       __syncwarp();
       if (lane_id() == 0) {
-        map_.store(tile, static_cast<int>(region.first_row) + R::Spread::square_row(i),
-                   static_cast<int>(region.first_col), batch);
+        map_.store(
+            tile,
+            static_cast<int>(region.first_row) + R::Spread::warp_row() + R::Spread::row_step(i),
+            static_cast<int>(region.first_col), batch);
       }
     }
   }

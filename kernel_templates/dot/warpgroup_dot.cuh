@@ -18,8 +18,7 @@ __forceinline__ uint64 describe(Factor<S, IsLeft> factor, int outer, int k) {
   constexpr uint64 layout =
       swizzled_in_128_bytes << 62 | to_next_8_lines / 16 << 32 | to_next_panel / 16 << 16;
   const unsigned start = hardware::shared_address(factor.tile.elements) % (1 << 18) / 16;
-  const auto offset = static_cast<unsigned>(factor.at(outer, k) - factor.tile.elements);
-  return layout | (start + offset / 8);
+  return layout | (start + factor.offset({outer, k}) / 8);
 }
 
 template <class Sum>
@@ -51,8 +50,7 @@ __forceinline__ void dot_async(const A& a, const B& b, Sum& sum) {
 #pragma unroll
     for (int i = 0; i < Sum::rows; i += 2) {
       hardware::start_product<T, B::cols, !left.runs_along_depth, !right.runs_along_depth>(
-          &sum(i, 0), &sum(i + 1, 0),
-          detail::describe(left, first_row + 8 * i * Spread::warps_down, k),
+          &sum(i, 0), &sum(i + 1, 0), detail::describe(left, first_row + Spread::row_step(i), k),
           detail::describe(right, 0, k));
     }
   }

@@ -24,6 +24,7 @@ class Block {
   int lane = 0;
   int cluster_rank = 0;
   void* dynamic_shared = nullptr;
+  long dynamic_shared_bytes = 0;
 
   /// Waits for every live thread, and counts those whose `predicate` holds.
   virtual int barrier(bool predicate) = 0;

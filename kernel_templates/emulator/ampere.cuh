@@ -15,6 +15,14 @@ inline unsigned shared_address(const void* address) {
          dynamic_shared_address;
 }
 
+inline void require_shared(long bytes) {
+  if (bytes <= emulator::block->dynamic_shared_bytes) return;
+  static thread_local char reason[96];
+  snprintf(reason, sizeof(reason), "it needs %ld bytes of shared memory, and shared_bytes is %ld",
+           bytes, emulator::block->dynamic_shared_bytes);
+  emulator::block->fail(reason);
+}
+
 template <class Work>
 void defer(emulator::Queue queue, const Work& work) {
   static_assert(sizeof(Work) <= emulator::max_deferred_bytes);

@@ -45,8 +45,7 @@ __global__ void __launch_bounds__(Config::threads, 1)
     for (int band = 0; band * Config::cols < src.size(1); ++band) {
       const auto tile = Rows::at(program_id() * tiles + n, band);
       const auto rows = load(late, tile.rows(), -1);
-      const auto values =
-          load(src, tile.with_rows(select(rows < 0, -1, coordinates<0, int>(tile))));
+      const auto values = load(src, tile.with_rows(where(rows < 0, -1, coordinates<0, int>(tile))));
       atomic_add(spilled, tile.with_rows(rows), values);
     }
   }

@@ -45,8 +45,7 @@ __global__ void __launch_bounds__(Config::threads)
   __syncthreads();
   auto* const own = reinterpret_cast<Count<Config>*>(totals.data) + int64{line} * bins;
   for (int bin = thread_id(); bin < bins; bin += Config::threads) {
-    if (counts[bin] != 0)
-      hardware::add_to_global(own + bin, static_cast<Count<Config>>(counts[bin]));
+    if (counts[bin] != 0) atomic_add(own + bin, static_cast<Count<Config>>(counts[bin]));
   }
 }
 

@@ -70,7 +70,7 @@ __forceinline__ auto cast(const auto& values) {
 }
 
 /// `yes` where `condition` holds and `no` elsewhere. The other value may be anything, even NaN.
-__forceinline__ auto select(const auto& condition, const auto& yes, const auto& no) {
+__forceinline__ auto where(const auto& condition, const auto& yes, const auto& no) {
   return map([](bool c, auto a, auto b) { return c ? a : b; }, condition, yes, no);
 }
 

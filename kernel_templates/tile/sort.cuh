@@ -112,7 +112,8 @@ __forceinline__ void order_threads(T (&items)[Each], int bits, T* workspace) {
 /// memory.
 template <int Threads, int Across = Threads, class T, int Each>
 __forceinline__ void block_sort(T (&items)[Each], T* workspace = nullptr) {
-  static_assert(Each == bit_ceil(Each) && Across == bit_ceil(Across), "a sort needs powers of two");
+  static_assert(Each == next_power_of_two(Each) && Across == next_power_of_two(Across),
+                "a sort needs powers of two");
   detail::sort_in_thread<Each>(items);
   // With few items, the loops would cost as much as their bodies.
   constexpr int unrolled = Each <= 2 ? 10 : 1;

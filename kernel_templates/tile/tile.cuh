@@ -10,9 +10,9 @@ namespace tiletune {
 /// repeated until it covers the tile, and each holds `vec` adjacent columns at a time.
 template <int Threads, int Vec, int Rank, int Rows, int Cols, int Across = 0, bool Stacked = false>
 struct Spread {
-  static_assert(Threads >= warp_size && Threads == bit_ceil(Threads),
+  static_assert(Threads >= warp_size && Threads == next_power_of_two(Threads),
                 "a tile needs `threads` to be a power of two, 32 or more");
-  static_assert(Vec == bit_ceil(Vec), "a tile needs `vec` to be a power of two");
+  static_assert(Vec == next_power_of_two(Vec), "a tile needs `vec` to be a power of two");
 
   static constexpr int threads = Threads;
   static constexpr int rank = Rank;
@@ -23,11 +23,12 @@ struct Spread {
 
   // At least a warp lies along a row, so that its accesses coalesce. Beyond that, a row gets as
   // few threads as possible, so that reducing it crosses few warps.
-  static constexpr int across =
-      Across != 0 ? Across
-                  : smaller(bit_ceil(Cols / vec), larger(Threads / bit_ceil(Rows), warp_size));
+  static constexpr int across = Across != 0
+                                    ? Across
+                                    : smaller(next_power_of_two(Cols / vec),
+                                              larger(Threads / next_power_of_two(Rows), warp_size));
   static constexpr int down = Threads / across;
-  static_assert(across == bit_ceil(across) && down > 0,
+  static_assert(across == next_power_of_two(across) && down > 0,
                 "`across` must be a power of two, at most `threads`");
   static_assert(!Stacked || Rows % down == 0,
                 "stacked rows must be the same number for each thread");

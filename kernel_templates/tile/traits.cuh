@@ -57,6 +57,8 @@ constexpr int smaller(int a, int b) { return a < b ? a : b; }
 constexpr int larger(int a, int b) { return a < b ? b : a; }
 
 /// The least power of two that is at least `n`.
-constexpr int bit_ceil(int n) { return n <= 1 ? 1 : 2 * bit_ceil(ceil_div(n, 2)); }
+constexpr int next_power_of_two(int n) {
+  return n <= 1 ? 1 : 2 * next_power_of_two(ceil_div(n, 2));
+}
 
 }  // namespace tiletune

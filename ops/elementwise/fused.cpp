@@ -11,6 +11,8 @@
 
 namespace tiletune {
 
+using detail::Fused;
+
 class Fused::State {
  public:
   /// What follows from the inputs' types.

@@ -128,8 +128,8 @@ void check_graph(const Checks& check, const Graph& graph) {
     check.fail("it has {} inputs and {} outputs, and needs an output and at most {} of both",
                graph.input_count, graph.outputs.size(), max_arguments);
   }
-  if (graph.nodes.size() > max_fused_nodes)
-    check.fail("it has {} nodes, and the limit is {}", graph.nodes.size(), max_fused_nodes);
+  if (graph.nodes.size() > detail::max_fused_nodes)
+    check.fail("it has {} nodes, and the limit is {}", graph.nodes.size(), detail::max_fused_nodes);
 
   int known = graph.input_count;
   const auto check_references = [&](const std::vector<int>& references) {

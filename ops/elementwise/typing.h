@@ -9,6 +9,8 @@
 
 namespace tiletune::ops {
 
+using detail::Graph;
+
 struct ValueType {
   /// A lower standing changes a result's type only if its category (bool, integer, float) is
   /// higher.

@@ -23,6 +23,10 @@ std::int64_t stage_bytes(const Config& c, const Shape& shape) {
   return (c["rows"] + c["cols"]) * c["depth"] * shape.element;
 }
 
+/// Its time is that of reading the larger factor, and the copy engine's tiles would be mostly
+/// empty.
+bool is_skinny(const Shape& shape) { return std::min(shape.rows, shape.cols) <= 32; }
+
 /// Leaves out what cannot win. `least` is the algorithm's smallest extent.
 bool suits(const Config& c, const Shape& shape, std::int64_t least) {
   const auto most = [=](std::int64_t size) { return std::max(least, next_power_of_two(size)); };
@@ -126,7 +130,7 @@ Algorithm by_warpgroups() {
           },
       .prefer = [stages](const Problem& p) -> std::optional<Config> {
         const Shape shape(p);
-        if (!has_warpgroups(shape) || std::max(shape.rows, shape.cols) <= 32) return std::nullopt;
+        if (!has_warpgroups(shape) || is_skinny(shape)) return std::nullopt;
         Config c = usual_tiling(shape, 64, 128, 256);
         c = c.with({{"depth", 64}, {"warps", c["rows"] / 16}, {"cluster", c["group"] > 1 ? 2 : 1}});
         for (const std::int64_t count : stages.values) {
@@ -145,15 +149,19 @@ bool can_pack(const Problem& p) {
 
 Config usual_for_warps(const Problem& p) {
   const Shape shape(p);
-  const std::int64_t most = shape.element == 8 ? 64 : 128;
+  const std::int64_t most = shape.element == 8 || is_skinny(shape) ? 64 : 128;
   const Config c = usual_tiling(shape, 16, most, most);
   const std::int64_t area = c["rows"] * c["cols"];
-  return c.with({{"depth", shape.element == 2 && shape.depth > 16 ? 32 : 16},
-                 {"stages", 3},
-                 {"warps", area < 1024        ? 1
-                           : area < 128 * 128 ? 4
-                                              : 8},
-                 {"packs", can_pack(p) && std::min(shape.rows, shape.cols) > 128 ? 1 : 0}});
+  // A skinny product needs as many bytes in flight as it can have.
+  const std::int64_t line_bytes = is_skinny(shape) ? 128 : 64;
+  return c.with(
+      {{"depth",
+        std::max(std::min(line_bytes / shape.element, next_power_of_two(shape.depth)), 16L)},
+       {"stages", is_skinny(shape) ? 4 : 3},
+       {"warps", area < 1024        ? 1
+                 : area < 128 * 128 ? 4
+                                    : 8},
+       {"packs", can_pack(p) && std::min(shape.rows, shape.cols) > 128 ? 1 : 0}});
 }
 
 Plan warp_plan(const Config& c, const Problem& p) {

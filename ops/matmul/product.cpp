@@ -3,7 +3,6 @@
 #include <memory>
 
 #include "ops/elementwise/iteration.h"
-#include "ops/elementwise/typing.h"
 #include "ops/shapes.h"
 
 namespace tiletune::ops {
@@ -99,8 +98,10 @@ std::optional<Product> Product::take_from(const Checks& check, Graph& graph) {
   for (const Graph::Node& node : graph.nodes) {
     if (!is_product(node)) {
       std::ranges::copy_if(node.operands, std::back_inserter(product.others), is_input);
-    } else if (node.op != first->op || !std::ranges::all_of(node.operands, is_input)) {
-      check.fail("an expression can hold only one matmul, whose factors must be its inputs");
+    } else if (node.op != first->op) {
+      check.fail("an expression can hold only one matmul");
+    } else if (!std::ranges::all_of(node.operands, is_input)) {
+      check.fail("in an expression with a matmul, the factors must be its inputs");
     } else {
       product.factors.push_back({node.operands[0], node.operands[1]});
     }

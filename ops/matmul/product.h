@@ -6,8 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "ops/checks.h"
-#include "tiletune/fused.h"
+#include "ops/elementwise/typing.h"
 #include "tiletune/kernel.h"
 
 namespace tiletune::ops {

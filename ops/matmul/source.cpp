@@ -8,6 +8,12 @@ namespace tiletune::ops {
 
 std::string generate_matmul_source(const Graph& epilogue, std::span<const TypedNode> types,
                                    DType output, bool is_tf32) {
+  // The sums go straight to an output of another type, and not through the factors' own.
+  std::vector<TypedNode> typed(types.begin(), types.end());
+  DType& product = typed[0].result.dtype;
+  if (epilogue.nodes.empty() && product != output && is_16_bit_float(product))
+    product = DType::float32;
+
   std::string parameters;
   std::string values;
   for (int i = 1; i < epilogue.input_count; ++i) {
@@ -38,7 +44,7 @@ __global__ void __launch_bounds__(Config::threads) add_parts(auto parts, auto y{
   matmul::add_parts<Config>(parts, y, {2});
 }}
 )",
-                     generate_function(epilogue, types, {&output, 1}), parameters, finish,
+                     generate_function(epilogue, typed, {&output, 1}), parameters, finish,
                      is_tf32 ? "tf32" : "full");
 }
 

@@ -74,8 +74,15 @@ bool Operands::add_tensor(const DLTensor& tensor) {
   if (tensor.ndim > max_rank)
     fail("{}: a tensor has {} dimensions, and the limit is {}", op_, tensor.ndim, max_rank);
   const Dims sizes(std::span(tensor.shape, tensor.ndim));
-  const Dims strides = tensor.strides != nullptr ? Dims(std::span(tensor.strides, tensor.ndim))
-                                                 : TensorView(nullptr, *dtype, sizes).strides();
+  Dims strides = tensor.strides != nullptr ? Dims(std::span(tensor.strides, tensor.ndim))
+                                           : TensorView(nullptr, *dtype, sizes).strides();
+  // CuPy divides a negative stride in bytes as if it were unsigned. This undoes that, and changes
+  // no other.
+  for (std::int64_t& stride : strides) {
+    if (stride >= std::int64_t{1} << 60)
+      stride = static_cast<std::int64_t>(static_cast<std::uint64_t>(stride) * size_of(*dtype)) /
+               size_of(*dtype);
+  }
   add_value(*(tensors_.data() + tensor_count_));
   const TensorView& view = *std::construct_at(
       &tensors_[tensor_count_], static_cast<std::byte*>(tensor.data) + tensor.byte_offset, *dtype,

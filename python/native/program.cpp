@@ -3,6 +3,8 @@
 namespace tiletune::python {
 namespace {
 
+using detail::Fused;
+using detail::Graph;
 using NodeTuple = std::tuple<std::string, std::vector<int>, nb::object>;
 
 /// Operands as the Python code describes them: a number, or a tensor's (type, rank).

@@ -157,7 +157,7 @@ void* TorchAllocator::allocate(std::size_t bytes, int, CUstream_st*) {
   return address_of(held_.emplace_back(tensor));
 }
 
-void TorchAllocator::release(void* block, int, CUstream_st*) noexcept {
+void TorchAllocator::release(void* block, std::size_t, int, CUstream_st*) noexcept {
   const auto held = std::ranges::find(held_, block, address_of);
   (*held)->deleter(*held);
   held_.erase(held);

@@ -67,7 +67,7 @@ class Torch {
 class TorchAllocator final : public Allocator {
  public:
   void* allocate(std::size_t bytes, int device, CUstream_st* stream) override;
-  void release(void* block, int device, CUstream_st* stream) noexcept override;
+  void release(void* block, std::size_t, int device, CUstream_st* stream) noexcept override;
 
   DLDevice device{kDLCPU, 0};
 

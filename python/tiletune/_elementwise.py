@@ -251,10 +251,10 @@ def to(input: Tensor, dtype: Any) -> Tensor:
     return run(_cast_to(dtype), None, (input,))
 
 
-def copy_(input: Tensor, src: Tensor) -> Tensor:
-    """As input.copy_(src), on one device: it converts and broadcasts."""
-    if is_torch([input]) and is_torch([src]):
-        if is_compiling() or input.requires_grad or src.requires_grad:
-            return input.copy_(to(src, input.dtype))
-        src = src.expand_as(input)
-    return run(_cast_to(input.dtype), input, (src,))
+def copy_(target: Tensor, source: Tensor) -> Tensor:
+    """As target.copy_(source), on one device: it converts and broadcasts."""
+    if is_torch([target]) and is_torch([source]):
+        if is_compiling() or target.requires_grad or source.requires_grad:
+            return target.copy_(to(source, target.dtype))
+        source = source.expand_as(target)
+    return run(_cast_to(target.dtype), target, (source,))

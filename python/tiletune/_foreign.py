@@ -61,7 +61,7 @@ def run_program(program: Program, operands: Sequence[Any], out: Any) -> list[Any
     with library.device():
         if out is None and program.product is not None:
             sizes = product_shape(program.name, *(operands[i] for i in program.product.operands))
-            outputs = [library.empty(sizes, *program.native.result_types(describe(operands)))]
+            outputs = [library.empty(sizes, program.native.result_types(describe(operands))[0])]
         elif out is None:
             shape = library.broadcast_shape(program.name)
             order = dimension_order(shape, [(x.shape, x.strides) for x in library.arrays])

@@ -75,9 +75,9 @@ class Kernel:
         out: Positions = (),
         inout: Positions = (),
         keyed: Positions = (),
-        constant: Mapping[str, int] | None = None,
+        constant_memory: Mapping[str, int] | None = None,
         valid: Rule[object] | None = None,
-        prefer: Callable[[native.Problem], Config] | None = None,
+        prefer: Callable[[native.Problem], Config | None] | None = None,
         constants: Rule[Config] | None = None,
         block: Rule[Extents] | None = None,
         cluster: Rule[Extents] | None = None,
@@ -105,7 +105,9 @@ class Kernel:
         spec.tolerance_of_largest = tolerance_of_largest
         spec.borrow, spec.ignored_sizes = borrow, list(ignored_sizes)
 
-        roles = {at: (native.Role.constant, symbol) for symbol, at in (constant or {}).items()}
+        roles = {
+            at: (native.Role.constant, symbol) for symbol, at in (constant_memory or {}).items()
+        }
         for role, positions in (("out", out), ("inout", inout), ("keyed", keyed)):
             roles |= dict.fromkeys(_integers(title, role, positions), (native.Role[role], ""))
         self._written = [at for at, (role, _) in roles.items() if role.name in ("out", "inout")]
@@ -137,15 +139,15 @@ class Kernel:
                 },
             )
 
-        self.native = native.Kernel(
+        self._native = native.Kernel(
             spec,
             [(key, list(_integers(title, key, values))) for key, values in (space or {}).items()],
             roles,
             lambda config, problem: valid is None or bool(valid(config, problem)),
-            lambda problem: checked(prefer(problem)) if prefer else {},
+            lambda problem: checked(prefer(problem) or {}) if prefer else {},
             plan,
         )
-        self._run = self.native.run
+        self._run = self._native.run
         self._number = next(_numbers)
         if HAS_TORCH:
             _torch.KERNELS[self._number] = self
@@ -157,4 +159,4 @@ class Kernel:
         if is_torch(args):
             _torch.run_kernel(self._name, self._number, with_python_numbers(args), self._written)
         else:
-            _foreign.run_kernel(self._name, self.native, with_python_numbers(args), self._written)
+            _foreign.run_kernel(self._name, self._native, with_python_numbers(args), self._written)

@@ -105,17 +105,17 @@ class Product:
 
 _BY_PRECISION = {
     precision: Product(single(op, 2), Node(op, (0, 1)))
-    for precision, op in (("high", "matmul"), ("tf32", "matmul_tf32"))
+    for precision, op in (("full", "matmul"), ("tf32", "matmul_tf32"))
 }
 
 
 def matmul(
-    input: Tensor, other: Tensor, *, precision: str = "high", out: Tensor | None = None
+    input: Tensor, other: Tensor, *, precision: str = "full", out: Tensor | None = None
 ) -> Tensor:
     """As torch.matmul, for floats. Inside `fuse`, what follows it is applied before the store.
 
     `precision="tf32"` lets float32 factors be rounded to 11 significant bits, for the tensor cores.
     """
     if precision not in _BY_PRECISION:
-        raise native.Error(f"matmul: precision is {precision!r}, and must be 'high' or 'tf32'")
+        raise native.Error(f"matmul: precision is {precision!r}, and must be 'full' or 'tf32'")
     return _BY_PRECISION[precision](out, (input, other))

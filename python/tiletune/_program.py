@@ -194,5 +194,12 @@ class Symbol:
     def to(self, dtype: Any) -> "Symbol":
         return self.trace.emit("cast", self, value=dtype_name(dtype))
 
+    def _refuse_to_transpose(self) -> None:
+        raise native.Error(
+            f"{self.trace.name}: an expression cannot transpose; pass w.T as the argument"
+        )
+
+    T = mT = property(_refuse_to_transpose)
+
     def __bool__(self) -> bool:
         raise native.Error(f"{self.trace.name}: an expression cannot branch on its data; use where")

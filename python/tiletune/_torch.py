@@ -216,7 +216,7 @@ def has_autocast_rule(name: str) -> bool:
 def _kernel(
     number: int, kinds: str, tensors: list[Tensor], written: list[Tensor], numbers: list[Any]
 ) -> None:
-    KERNELS[number].native.launch(_join(kinds, t=tensors, w=written, n=numbers), None)
+    KERNELS[number]._native.launch(_join(kinds, t=tensors, w=written, n=numbers), None)
     torch.autograd.graph.increment_version(written)
 
 

@@ -50,6 +50,27 @@ auto without_privileges() {
   return detail::Finally([held] { syscall(SYS_capset, &header, held.data()); });
 }
 
+TEST_F(CacheTrouble, DeletedWhileOpenItIsMadeAgain) {
+  probe_.run(10);
+  fs::remove(cache_);
+  EXPECT_EQ(log_of([&] { probe_.run(20); }), "");
+  EXPECT_THAT(sql(cache_, "SELECT count(*) FROM winners"), ElementsAre("1"));
+}
+
+TEST_F(CacheTrouble, AReaderRollsBackWhatAKilledWriterLeft) {
+  probe_.run(10);
+  restart();
+  ASSERT_TRUE(succeeds(fork_to([&]() -> bool {
+    const cache::Connection writer(cache_, true);
+    writer.execute(
+        "PRAGMA cache_size = 1; BEGIN; DELETE FROM winners; CREATE TABLE big AS SELECT "
+        "zeroblob(1000000)");
+    _exit(0);
+  })));
+  ASSERT_TRUE(fs::exists(cache_.string() + "-journal"));
+  EXPECT_THAT(Program("tune-offline", {"list"}).wait().output, HasSubstr("1 winner in"));
+}
+
 TEST_F(CacheTrouble, ATruncatedBinaryIsCompiledAgain) {
   probe_.run(10);
   sql(cache_, "UPDATE binaries SET image = substr(image, 1, 1000)");

@@ -74,7 +74,7 @@ TEST_F(TuneOffline, TunesMatmulAloneAndWithAnEpilogue) {
   const Outcome outcome = run_workload(R"x([
     {"name": "plain", "op": "matmul", "args": {"precision": "tf32"},
      "inputs": [{"shape": [2, 4], "dtype": "float"}, {"shape": [4], "dtype": "float"}]},
-    {"name": "dense", "op": "fuse", "args": {"name": "dense", "expression": "relu(matmul(x, w))"},
+    {"name": "dense", "op": "fuse", "args": {"name": "dense", "expression": "relu(x @ w)"},
      "inputs": [{"name": "x", "shape": [3, 2, 8], "dtype": "half"}, {"name": "w", "shape": [8, 8], "dtype": "half"}]}])x");
   EXPECT_THAT(outcome.output, HasSubstr("2 tuned, 0 reused, 0 failed")) << outcome.errors;
   EXPECT_THAT(run({"list"}).output,

@@ -114,9 +114,9 @@ TEST_F(Workloads, NameAMistakeInAKernel) {
   EXPECT_THAT(about(R"("file": "k.cu")"), HasSubstr("kernel lacks the field \"grid\""));
   EXPECT_THAT(about(R"x("file": "k.cu", "grid": "64 / (64 - threads)")x"),
               HasSubstr("kernel: grid, with threads=64: it divides by zero"));
-  EXPECT_THAT(about(R"("file": "k.cu", "grid": 1, "constraints": ["thread < 9"])"),
+  EXPECT_THAT(about(R"("file": "k.cu", "grid": 1, "valid": ["thread < 9"])"),
               HasSubstr("no integer named \"thread\""));
-  EXPECT_THAT(about(R"("file": "k.cu", "grid": 1, "constraints": "threads < 9")"),
+  EXPECT_THAT(about(R"("file": "k.cu", "grid": 1, "valid": "threads < 9")"),
               HasSubstr("no candidate is valid"));
 }
 

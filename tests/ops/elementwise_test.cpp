@@ -183,9 +183,9 @@ TEST_F(Elementwise, NamesWhatIsWrong) {
             "div: the result is float32, which cannot be written to an output of int32");
   EXPECT_EQ(error_of([&] { gelu(integers, x); }), "gelu: gelu does not take int32");
   EXPECT_THAT(error_of([&] { where(x, x, x, x); }), HasSubstr("is float32, and must be bool"));
-  EXPECT_THAT(error_of([] { Fused("mine", {1, {{"add(x0); //", {0}}}, {1}}); }),
+  EXPECT_THAT(error_of([] { detail::Fused("mine", {1, {{"add(x0); //", {0}}}, {1}}); }),
               HasSubstr("no elementwise operator"));
-  EXPECT_THAT(error_of([] { Fused("mine", {1, {{"neg", {1}}}, {1}}); }),
+  EXPECT_THAT(error_of([] { detail::Fused("mine", {1, {{"neg", {1}}}, {1}}); }),
               HasSubstr("used before it is computed"));
 }
 

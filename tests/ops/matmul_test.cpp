@@ -209,6 +209,9 @@ TEST_F(Matmul, AnEpilogueSeesTheUnroundedSumAndMayWorkInPlace) {
   assign(y, matmul(a, b) + y - matmul(a, b) / 2);
   EXPECT_THAT(y.read<double>(), ElementsAre(60001));
   EXPECT_EQ(counted().tuned, 1);
+  restart(Mode::default_plan);
+  matmul(a, b, y);
+  EXPECT_THAT(y.read<double>(), ElementsAre(120001));
 }
 
 TEST_F(Matmul, RefusesWhatItCannotMultiply) {

@@ -43,3 +43,8 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
         [tmp_path / "env/bin/tune-offline", "list"], env=env, capture_output=True, text=True
     )
     assert "1 winner in" in listing.stdout
+
+
+def test_a_program_written_for_the_first_release_still_runs(tuning):
+    program = ROOT / "tests/promises/programs/release_0_1.py"
+    assert run_python(program.read_text()) == "kept\n"

@@ -1,3 +1,4 @@
+import ctypes
 import re
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import torch
 
 import tiletune
 from support import DEVICE, ON_GPU, ROOT, environment, randn, run_python
+from tiletune import _foreign
 
 SAXPY = """
 template <class Config>
@@ -55,7 +57,7 @@ def test_macros_constants_keyed_values_and_scratch(tuning):
         macros=True,
         out=0,
         keyed=1,
-        constant={"offset": 2},
+        constant_memory={"offset": 2},
         grid=lambda c, p: (1, 1),
         block=lambda c, p: 32,
         constants=lambda c, p: {"STEP": p.value(1)},
@@ -153,6 +155,26 @@ except KeyboardInterrupt:
         assert any("ready for trials" in line for line in child.stderr)
         child.send_signal(signal.SIGINT)
         assert child.communicate(timeout=30)[0] == "interrupted, and then 2\n"
+
+
+@pytest.mark.skipif(ON_GPU, reason="there, CuPy itself is tested")
+def test_negative_strides_as_cupy_exports_them(monkeypatch, tuning):
+    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    export = _foreign.Library.export
+
+    def export_unsigned(library, arrays):
+        capsules = export(library, arrays)
+        for array, capsule in zip(arrays, capsules, strict=True):
+            strides = ctypes.c_void_p.from_address(pointer_in(capsule, b"dltensor_versioned") + 64)
+            ctypes.c_int64.from_address(strides.value).value = array.strides[0] % 2**64 // 4
+        return capsules
+
+    monkeypatch.setattr(_foreign.Library, "export", export_unsigned)
+    x = torch.arange(64.0).numpy()[::-1]
+    assert (tiletune.neg(x) == -x).all()
+    assert tuning()["tuned"] == 1
 
 
 def test_without_pytorch_numpy_arrays_work_on_the_emulator():

@@ -88,10 +88,11 @@ def test_errors_name_the_cause(needs_gradient):
         r"\[4, 8\] and \[4, 8\] cannot be multiplied": lambda: tiletune.matmul(x, x),
         "must have one type": lambda: tiletune.matmul(x, w.half()),
         "must be a tensor": lambda: tiletune.matmul(x, 2.0),
-        "'high' or 'tf32'": lambda: tiletune.matmul(x, w, precision="fast"),
+        "'full' or 'tf32'": lambda: tiletune.matmul(x, w, precision="fast"),
         "broadcast to the product's": lambda: dense(x, w, randn(2, 4, 12), 1.0),
         "only one matmul": lambda: tiletune.fuse(lambda a, b, c: a @ b @ c),
         "factors must be its inputs": lambda: tiletune.fuse(lambda a, b: (a * 2) @ b),
+        "pass w.T as the argument": lambda: tiletune.fuse(lambda a, b: a @ b.T),
         "has one result": lambda: tiletune.fuse(lambda a, b: (a @ b, a)),
     }.items():
         with pytest.raises(RuntimeError, match=words):

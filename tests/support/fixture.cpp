@@ -36,10 +36,18 @@ Fresh::Fresh() {
   std::string pattern = std::filesystem::temp_directory_path() / "tiletune-test-XXXXXX";
   directory_ = mkdtemp(pattern.data());
   cache_ = directory_ / "cache.sqlite";
-  configure({.cache = cache_,
-             .device = on_gpu() ? Backend::cuda : Backend::emulator,
-             .budget_seconds = 600,
-             .max_candidates = 1000});
+  Settings own = detail::settings_from_environment();
+  own.cache = cache_;
+  own.shipped_caches.clear();
+  own.misses.clear();
+  own.mode = Mode::tune;
+  own.device = on_gpu() ? Backend::cuda : Backend::emulator;
+  own.log = LogLevel::warnings;
+  own.sync = false;
+  own.search = Search::guided;
+  own.budget_seconds = 600;
+  own.max_candidates = 1000;
+  configure(own);
 }
 
 Fresh::~Fresh() {

@@ -50,7 +50,8 @@ TEST_F(Dots, PlainArithmeticTakes16BitFloatsAsOlderGpusNeed) {
   auto sum = full(tile, 0.0f);
   pipeline<Stage, 2>(1, [&](Stage& s, int) { copy_async<128>(s.a, x, 0, 0); copy_async<128>(s.b, x, 0, 0); },
                      [&](const Stage& s) {
-    detail::dot_plain<32>(detail::Factor<decltype(s.a), true>{s.a}, detail::Factor<decltype(s.b), false>{s.b}, sum);
+    for (int k = 0; k < 32; k += 16)
+      detail::dot_plain(detail::Factor<decltype(s.a), true>{s.a}, detail::Factor<decltype(s.b), false>{s.b}, sum, k);
   });
   store(y, tile, sum);)",
       Array({32, 32}, DType::bfloat16, values), y);
@@ -119,6 +120,15 @@ TEST_F(Dots, WhatCannotBeMappedIsRefusedWithTheReason) {
   EXPECT_THAT(refusal(Tensor({64}), 8, 8), HasSubstr("cannot have a tensor map"));
   EXPECT_THAT(refusal(Tensor({8, 8}), 8, 24), HasSubstr("8 lines of 96 bytes"));
   EXPECT_THAT(refusal(Tensor({8, 8}), 512, 8), HasSubstr("512 lines"));
+}
+
+TEST_F(Dots, TheEmulatorSaysHowMuchSharedMemoryIsMissing) {
+  if (on_gpu()) GTEST_SKIP() << "on a GPU it is a fault";
+  for (const char* body : {"pipeline<float[4096], 3>(1, [](auto&, int) {}, [](auto&) {});",
+                           "aligned_shared<char[48128]>();"}) {
+    EXPECT_THAT(error_of([&] { run(body, Tensor({1}), Tensor({1})); }),
+                HasSubstr("needs 49152 bytes of shared memory, and shared_bytes is 40960"));
+  }
 }
 
 TEST_F(Dots, TheEmulatorShowsAMissingWaitAndAStageThatIsNeverFilled) {

@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(Config::threads)
   const auto tile = Tile<Config, Config::rows, Config::cols>::at(program_id(0), program_id(1));
   const auto v = load<float>(x, tile);
   const auto above = coordinates<0>(tile) < coordinates<1>(tile);
-  store(y, tile, select(above, v + load(bias, tile.cols()), -v));
+  store(y, tile, where(above, v + load(bias, tile.cols()), -v));
   store(row_sums[program_id(1)], tile.rows(), sum<1>(v));
   store(col_maxima[program_id(0)], tile.cols(), max<0>(load(x, tile, -100)));
   const auto least = min(load(x, tile, 100));

@@ -72,6 +72,11 @@ __global__ void twice(float* x, float* y, int n, float* null) {
 
 TEST_F(Candidates, FlawedOnesLoseOnZeros) { expect_only_the_sound_one_passes(0); }
 
+TEST_F(Candidates, ADefaultThatWritesLessThanAnotherGetsAWarning) {
+  EXPECT_THAT(log_of([] { run(doubling({half, none}), 1); }),
+              HasSubstr("leaves some output unwritten that flaw=0 writes"));
+}
+
 TEST_F(Candidates, FlawedOnesLoseOnNan) { expect_only_the_sound_one_passes(NAN); }
 
 TEST_F(Candidates, FlawedOnesLoseWithoutAWorker) {

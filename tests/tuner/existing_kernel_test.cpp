@@ -106,7 +106,11 @@ TEST_F(ExistingKernel, HasItsDescriptionChecked) {
   EXPECT_THAT(error_after([](KernelSpec& s) { s.options = {"-I/somewhere"}; }),
               HasSubstr("use include_directories"));
   EXPECT_THAT(error_after([](KernelSpec& s) { s.valid = [](auto&, auto&) { return false; }; }),
-              HasSubstr("no candidate is valid"));
+              HasSubstr("`valid` refuses them all"));
+  EXPECT_THAT(error_after([](KernelSpec& s) { s.cluster = [](auto&, auto&) { return 3; }; }),
+              HasSubstr("has the grid [1, 1, 1], the block [32, 1, 1], the cluster [3, 1, 1]"));
+  EXPECT_THAT(error_after([](KernelSpec& s) { s.grid = [](auto&, auto&) { return 0; }; }),
+              HasSubstr("the grid is 0"));
   EXPECT_THAT(error_after([](KernelSpec& s) { s.grid = [](auto& c, auto&) { return c["cots"]; }; }),
               HasSubstr("no parameter \"cots\""));
   EXPECT_THAT(

@@ -2,6 +2,8 @@
 
 #include "tuner/cuda/nvrtc.h"
 
+#include <csignal>
+
 #include "tests/support/fixture.h"
 #include "tuner/dispatch.h"
 #include "tuner/process.h"
@@ -143,6 +145,26 @@ __global__ void hold(float* x) {
     EXPECT_EQ(functions[1].resources.registers, 32);
     EXPECT_GE(functions[1].resources.spilled_bytes, 16 * 4);
   }
+}
+
+using Compiling = Fresh;
+
+TEST_F(Compiling, LeavesTheProgramsSignalHandlersAlone) {
+  struct sigaction own{};
+  struct sigaction before{};
+  struct sigaction after{};
+  own.sa_sigaction = [](int, siginfo_t*, void*) {};
+  own.sa_flags = SA_SIGINFO;
+  sigaction(SIGTERM, &own, &before);
+  const auto session = detail::Process::get().session();
+  const detail::Source source({.source = "template <class Config> __global__ void idle() {}"});
+  const Plan plan{.launches = {{.entry = "idle", .operands = std::vector<Operand>{}}}};
+  const detail::cuda::Nvrtc compiler(90);
+  const auto builds = detail::Builder{compiler, session->store, {}}.build(
+      std::vector<detail::Order>{{&source, plan}});
+  sigaction(SIGTERM, &before, &after);
+  EXPECT_TRUE(builds[0].compiled);
+  EXPECT_EQ(after.sa_flags & (SA_SIGINFO | SA_RESTART), SA_SIGINFO);
 }
 
 INSTANTIATE_TEST_SUITE_P(Sm, Architectures, ::testing::Values(75, 80, 90, 100));

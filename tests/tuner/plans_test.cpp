@@ -45,7 +45,7 @@ TEST_F(Plans, ScratchComesFromTheCallersAllocator) {
       events.push_back(bytes);
       return memory.data();
     }
-    void release(void*, int, CUstream_st*) noexcept override { events.push_back(0); }
+    void release(void*, std::size_t, int, CUstream_st*) noexcept override { events.push_back(0); }
 
     Tensor memory = tensor_of({1024}, DType::float32, std::vector(1024, 9));
     std::vector<std::size_t> events;

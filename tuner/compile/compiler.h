@@ -37,8 +37,8 @@ class Compiler {
   /// With its version.
   virtual const std::string& name() const = 0;
   virtual const std::string& architecture() const = 0;
-  /// Whether threads that compile together mostly wait for each other.
-  virtual bool takes_turns() const = 0;
+  /// tuner/worker/remote_compile.h says why one may.
+  virtual bool needs_own_process() const = 0;
   virtual Compilation compile(const Program& program,
                               const std::function<bool()>& cancel) const = 0;
 };

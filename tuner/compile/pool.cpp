@@ -130,15 +130,13 @@ class Pool {
   }
 
   Compilation compile(const Program& program, const std::function<bool()>& cancel) {
-    const std::unique_lock turn(compiling_here_, std::try_to_lock);
-    if (!turn && compiler_.takes_turns()) {
+    if (compiler_.needs_own_process()) {
       if (auto result = compile_in_worker(compiler_, program, cancel)) return *std::move(result);
     }
     return compiler_.compile(program, cancel);
   }
 
   const Compiler& compiler_;
-  std::mutex compiling_here_;
   Clock::time_point deadline_;
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -193,7 +193,7 @@ class CudaDevice final : public Device {
   EncodedMap encode(const MapFields& fields) override {
     if (gpu_.sm < 90)
       fail("a tensor map needs sm_90 or later, and {} is sm_{}", gpu_.name, gpu_.sm);
-    return encode_map(fields);
+    return encode_map(fields, gpu_.sm);
   }
 
   void* allocate(std::size_t bytes, int, StreamHandle stream) override {
@@ -203,7 +203,7 @@ class CudaDevice final : public Device {
     return on_host(block);
   }
 
-  void release(void* block, int, StreamHandle stream) noexcept override {
+  void release(void* block, std::size_t, int, StreamHandle stream) noexcept override {
     const RelaxedCapture relaxed(*this);
     cu_.cuMemFreeAsync(on_device(block), stream);
   }

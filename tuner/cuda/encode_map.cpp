@@ -8,7 +8,7 @@
 
 namespace tiletune::detail::cuda {
 
-EncodedMap encode_map(const MapFields& fields) {
+EncodedMap encode_map(const MapFields& fields, int sm) {
   // The engine only moves elements, so only their size matters. Both tables double at each entry.
   constexpr std::array types{CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
                              CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
@@ -30,7 +30,14 @@ EncodedMap encode_map(const MapFields& fields) {
             swizzles.at(std::countr_zero(box[0] * strides[0] / 32)),
             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         "make a tensor map");
-  return std::bit_cast<EncodedMap>(map);
+  auto encoded = std::bit_cast<EncodedMap>(map);
+
+  // On Blackwell, the drivers of CUDA 13.1 and earlier set a bit that makes a small tensor fault.
+  constexpr cuuint64_t small_bytes = 128 << 10;
+  cuuint64_t last_byte = 0;
+  for (int dim = 0; dim < map_rank; ++dim) last_byte += (sizes[dim] - 1) * strides[dim];
+  if (sm >= 100 && last_byte < small_bytes) encoded.words[1] &= ~(1ULL << 21);
+  return encoded;
 }
 
 }  // namespace tiletune::detail::cuda

@@ -4,6 +4,6 @@
 
 namespace tiletune::detail::cuda {
 
-EncodedMap encode_map(const MapFields& fields);
+EncodedMap encode_map(const MapFields& fields, int sm);
 
 }  // namespace tiletune::detail::cuda

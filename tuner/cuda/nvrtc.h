@@ -17,7 +17,7 @@ class Nvrtc final : public Compiler {
 
   const std::string& name() const override { return name_; }
   const std::string& architecture() const override { return architecture_; }
-  bool takes_turns() const override { return true; }
+  bool needs_own_process() const override { return true; }
   Compilation compile(const Program& program, const std::function<bool()>& cancel) const override;
   /// For people to read.
   std::string ptx(const Program& program) const;

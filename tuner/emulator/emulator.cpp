@@ -110,7 +110,9 @@ class Emulator final : public Device {
   }
 
   void* allocate(std::size_t bytes, int, StreamHandle) override { return allocate_memory(bytes); }
-  void release(void* block, int, StreamHandle) noexcept override { free_memory(block); }
+  void release(void* block, std::size_t, int, StreamHandle) noexcept override {
+    free_memory(block);
+  }
 
   // Exact sizes from the heap, so that AddressSanitizer sees an overrun of one byte.
   void* allocate_memory(std::size_t bytes) override {

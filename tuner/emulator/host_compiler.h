@@ -14,7 +14,7 @@ class HostCompiler final : public Compiler {
 
   const std::string& name() const override { return name_; }
   const std::string& architecture() const override { return architecture_; }
-  bool takes_turns() const override { return false; }
+  bool needs_own_process() const override { return false; }
   Compilation compile(const Program& program, const std::function<bool()>& cancel) const override;
 
  private:

@@ -95,6 +95,7 @@ class Scheduler final : public tiletune::emulator::Block {
     grid_size = narrow(geometry.grid);
     cluster_rank = rank;
     dynamic_shared = static_shared(&cluster, geometry.shared_bytes);
+    dynamic_shared_bytes = geometry.shared_bytes;
     for (int id = 0; id < std::ssize(threads_); ++id)
       threads_[id].index = unflatten(id, geometry.block);
   }

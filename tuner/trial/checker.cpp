@@ -212,9 +212,8 @@ Verdict Checker::check_outputs(Data data) {
   if (found == findings.end()) return {};
   const auto argument = found - findings.begin();
   const auto [count, what] = found->skipped > 0 ? std::pair(found->skipped, "are not written")
-                             : found->stray > 0
-                                 ? std::pair(found->stray, "are written that it leaves alone")
-                                 : std::pair(found->wrong, "have other values");
+                             : found->stray > 0 ? std::pair(found->stray, stray_writes)
+                                                : std::pair(found->wrong, "have other values");
   return {status::wrong, fmt::format("in argument {}, {} of {} elements {}, on {} data", argument,
                                      count, comparisons[argument].count, what,
                                      data == real ? "the caller's" : "generated")};

@@ -43,7 +43,7 @@ class Checker : private Allocator {
   };
 
   void* allocate(std::size_t bytes, int device, CUstream_st* stream) override;
-  void release(void*, int, CUstream_st*) noexcept override {}
+  void release(void*, std::size_t, int, CUstream_st*) noexcept override {}
 
   Verdict run(const Executable& plan, Data data);
   Verdict check_bounds(const Executable& plan, Data data);

@@ -21,6 +21,9 @@ inline constexpr const char* faults = "faults";
 inline constexpr const char* too_slow = "outlasts its deadline";
 }  // namespace status
 
+/// In the detail of a candidate that writes more of the output than the reference does.
+inline constexpr const char* stray_writes = "are written that it leaves alone";
+
 struct Verdict {
   /// Whether the bench is of no more use.
   bool is_fatal() const { return status == status::faults || status == status::too_slow; }

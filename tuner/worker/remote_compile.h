@@ -1,5 +1,7 @@
-// NVRTC's front end holds a lock of the whole process for a third of a compilation, so threads
-// alone could use three cores at most. Further programs are compiled by short-lived workers.
+// NVRTC runs in short-lived workers, and in the user's process only if none can start. While it
+// compiles, it holds a lock of the whole process, raises the stack limit, and replaces the handlers
+// of SIGINT and SIGTERM with one that exits. It puts them back without their flags, and it crashes
+// if it is called during exit.
 #pragma once
 
 #include <optional>
