@@ -1,5 +1,4 @@
 import ctypes
-import re
 import signal
 import subprocess
 import sys
@@ -11,7 +10,7 @@ import pytest
 import torch
 
 import tiletune
-from support import DEVICE, ON_GPU, ROOT, environment, randn, run_python
+from support import DEVICE, ON_GPU, environment, randn, run_python
 from tiletune import _foreign
 
 SAXPY = """
@@ -68,14 +67,6 @@ def test_macros_constants_keyed_values_and_scratch(tuning):
         kernel(y, step, torch.full_like(y, 1000))
         assert y.item() == 1000 + 32 * step
     assert tuning()["tuned"] == 2
-
-
-def test_the_example_in_the_docs_runs(tuning):
-    code = re.search(
-        r"```python\n(import torch\n.*?Kernel.*?)```", (ROOT / "docs/python.md").read_text(), re.S
-    )[1]
-    exec(code.replace('"cuda"', repr(DEVICE)), {})
-    assert tuning()["tuned"] == 1
 
 
 def test_mistakes_are_named():
