@@ -53,7 +53,7 @@ inline std::vector<double> device_microseconds(
 }
 
 /// Reports an error, such as there being no GPU, as that benchmark's.
-inline auto* add_benchmark(const char* name, void (*body)(benchmark::State&)) {
+inline auto* add_benchmark(const char* name, const std::function<void(benchmark::State&)>& body) {
   return benchmark::RegisterBenchmark(name,
                                       [body](benchmark::State& state) {
                                         try {

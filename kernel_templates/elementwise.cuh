@@ -56,13 +56,8 @@ struct Rectangle {
 template <class Config, class V>
 __forceinline__ auto part_of(const V& output) {
   if constexpr (requires { Config::turned; }) {
-    const auto across = static_cast<unsigned>(ceil_div(output.size(V::rank - 1), Config::cols));
-    const auto down = static_cast<unsigned>(ceil_div(output.size(V::rank - 2), Config::rows));
-    const unsigned row = blockIdx.x / across;
-    const unsigned batch = V::rank == 2 ? 0 : row / down;
-    return Rectangle<Config>{
-        Tile<Config, Config::rows, Config::cols>::at(row - batch * down, blockIdx.x % across),
-        static_cast<int>(batch)};
+    const auto [batch, tile] = own_tile<Tile<Config, Config::rows, Config::cols>>(output);
+    return Rectangle<Config>{tile, batch};
   } else {
     const auto tile =
         Tile<Config, Config::threads * Config::vec * Config::vectors>::at(program_id());

@@ -158,33 +158,21 @@ __forceinline__ void multiply(const A& a, const B& b, const Y& y, int steps, int
   ring.finish();
 }
 
-/// Calls `visit(matrix, tile)` for this block's tile of a batch of matrices.
-template <class Config, class V>
-__forceinline__ void at_own_tile(const V& view, auto visit) {
-  const auto across = static_cast<unsigned>(ceil_div(view.size(V::rank - 1), Config::cols));
-  const auto down = static_cast<unsigned>(ceil_div(view.size(V::rank - 2), Config::rows));
-  const unsigned row = blockIdx.x / across;
-  visit(static_cast<int>(row / down),
-        Tile<Config, Config::rows, Config::cols>::at(row % down, blockIdx.x % across));
-}
-
 /// In a fixed order, so that the bits repeat.
 template <class Config>
 __forceinline__ void add_parts(const Input<4> auto& parts, const auto& y, auto epilogue) {
-  at_own_tile<Config>(y, [&](int batch, auto tile) {
-    auto sum = load(parts[0][batch], tile);
+  const auto [batch, tile] = own_tile<Tile<Config, Config::rows, Config::cols>>(y);
+  auto sum = load(parts[0][batch], tile);
 #pragma unroll 4
-    for (int part = 1; part < parts.size(0); ++part) sum += load(parts[part][batch], tile);
-    store(y.matrix(batch), tile, finished<Config>(sum, tile, batch, epilogue));
-  });
+  for (int part = 1; part < parts.size(0); ++part) sum += load(parts[part][batch], tile);
+  store(y.matrix(batch), tile, finished<Config>(sum, tile, batch, epilogue));
 }
 
-/// Copies an operand to aligned memory, which costs little beside a product of any size.
+/// Copies a factor to aligned memory, which costs little beside a product of any size.
 template <class Config>
 __global__ void __launch_bounds__(Config::threads) pack(auto x, auto y) {
-  at_own_tile<Config>(y, [&](int matrix, auto tile) {
-    store(y.matrix(matrix), tile, load<ElementOf<decltype(x)>>(x.matrix(matrix), tile));
-  });
+  const auto [batch, tile] = own_tile<Tile<Config, Config::rows, Config::cols>>(y);
+  store(y.matrix(batch), tile, load<ElementOf<decltype(x)>>(x.matrix(batch), tile));
 }
 
 }  // namespace tiletune::matmul

@@ -204,6 +204,22 @@ using DealtTile =
     Region<Spread<Config::threads, detail::vec_of<Config>(), 2, Rows, Cols, Across, Stacked>,
            both_axes>;
 
+template <class R>
+struct TileInBatch {
+  int matrix;
+  R tile;
+};
+
+/// This block's, in a 1-D grid with a block for each tile `R` of each matrix of a view.
+template <class R, class V>
+__forceinline__ TileInBatch<R> own_tile(const V& view) {
+  const auto across = static_cast<unsigned>(ceil_div(view.size(V::rank - 1), R::Spread::cols));
+  const auto down = static_cast<unsigned>(ceil_div(view.size(V::rank - 2), R::Spread::rows));
+  const unsigned row = blockIdx.x / across;
+  const unsigned matrix = V::rank == 2 ? 0 : row / down;
+  return {static_cast<int>(matrix), R::at(row - matrix * down, blockIdx.x % across)};
+}
+
 /// `value` at every position of a tile.
 template <class Spread, int Varying, Placement Where, class T>
 __forceinline__ auto full(Region<Spread, Varying, Where>, T value) {
