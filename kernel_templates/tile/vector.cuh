@@ -31,7 +31,7 @@ template <class T, int Size>
 struct Vector {
   using Part = Conditional<(sizeof(T) < 4), detail::Register<sizeof(T) * Size>, T>;
   using Bits = detail::Register<sizeof(T)>;
-  static constexpr int per_part = sizeof(Part) / sizeof(T);
+  static constexpr int per_part = sizeof(Part) / sizeof(T);  // NOLINT(bugprone-sizeof-expression)
 
   Part parts[Size / per_part];
 
