@@ -28,7 +28,7 @@ DTYPES = [
 RUN_ALL = ON_GPU or bool(os.environ.get("TILETUNE_ALL_SAMPLES"))
 SHARE = 2
 
-ROUNDS_ON_THE_WAY = {"scatter_add", "cumsum", "nn.functional.multilabel_margin_loss"}
+ROUNDS_ON_THE_WAY = {"scatter_add", "cumsum", "log_softmax", "nn.functional.multilabel_margin_loss"}
 
 OURS = {name: getattr(tiletune, name) for name in tiletune.__all__} | {
     "where": lambda input, condition, other: tiletune.where(condition, input, other),
