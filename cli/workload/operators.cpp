@@ -5,6 +5,7 @@
 #include "tiletune/ops.h"
 #include "tuner/dispatch.h"
 #include "tuner/errors.h"
+#include "tuner/layout.h"
 #include "tuner/space.h"
 
 namespace tiletune::cli {
@@ -236,7 +237,13 @@ void check_case(const Case& workload_case) {
                       [&](const detail::Call& call) {
                         if (!workload_case.field().has("kernel")) return;
                         const detail::Space space(call);
-                        space.default_candidate();
+                        // The tuner lets an `inout` go untouched, but then there is nothing to
+                        // tune.
+                        const detail::Candidate usual = space.default_candidate();
+                        if (space.plan(usual).launches[0].grid.count() == 0 &&
+                            detail::traffic_of(call.arguments) > 0)
+                          detail::fail("kernel: grid is 0 for the default, {}; ceil_div rounds up",
+                                       space.name(usual));
                         space.valid_candidates(rule_samples);
                       });
   } catch (const detail::OutOfMemory&) {  // NOLINT(bugprone-empty-catch): the same

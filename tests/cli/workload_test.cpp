@@ -111,6 +111,9 @@ TEST_F(Workloads, NameAMistakeInAKernel) {
   EXPECT_THAT(about(R"("file": "none.cu", "grid": 1)"), HasSubstr("kernel: file: cannot read"));
   EXPECT_THAT(about(R"("file": ".", "grid": 1)"), HasSubstr("Is a directory"));
   EXPECT_THAT(about(R"("file": "k.cu", "grid": "4 / threads")"), HasSubstr("grid is 0"));
+  EXPECT_THAT(complaint(R"("inputs": [{"shape": [4], "dtype": "float", "role": "inout"}],
+        "kernel": {"entry": "k", "file": "k.cu", "grid": 0, "block": 32})"),
+              HasSubstr("grid is 0"));
   EXPECT_THAT(about(R"("file": "k.cu")"), HasSubstr("kernel lacks the field \"grid\""));
   EXPECT_THAT(about(R"x("file": "k.cu", "grid": "64 / (64 - threads)")x"),
               HasSubstr("kernel: grid, with threads=64: it divides by zero"));
