@@ -177,9 +177,8 @@ void Database::save(const Key& key, std::span<const Trial> trials,
       connection_
           .prepare(
               "REPLACE INTO trials (problem_id, candidate, status, detail, timer, microseconds, "
-              "spread, "
-              "registers, spilled_bytes, occupancy, functions) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, "
-              "?, ?)")
+              "spread, registers, spilled_bytes, occupancy, functions) "
+              "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
           .bind(problem, trial.candidate, trial.status, trial.detail, trial.timer,
                 trial.microseconds, trial.spread, trial.resources.registers,
                 trial.resources.spilled_bytes, trial.resources.occupancy, trial.functions)

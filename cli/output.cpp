@@ -30,6 +30,10 @@ double gain_of(const cache::Winner& winner) {
   return winner.microseconds > 0 ? winner.default_microseconds / winner.microseconds : 0;
 }
 
+double share_of_copy(const cache::Winner& winner) {
+  return winner.microseconds > 0 ? winner.copy_microseconds / winner.microseconds : 0;
+}
+
 std::string summary(const cache::Winner& winner) {
   const std::string gain = gain_of(winner) > 0 ? fmt::format("{:.2f}x", gain_of(winner)) : "-";
   return fmt::format("{:10.2f} us  {:>6} the default  {}{}", winner.microseconds, gain,

@@ -15,6 +15,8 @@ Json to_json(const cache::Dossier& dossier);
 
 /// The default plan's time over the winner's, or 0 if the default was rejected.
 double gain_of(const cache::Winner& winner);
+/// Its speed over a plain copy's, or 0 if none was timed.
+double share_of_copy(const cache::Winner& winner);
 
 /// Such as "  30.12 us  1.08x the default  threads=256 vec=4".
 std::string summary(const cache::Winner& winner);

@@ -74,34 +74,21 @@ std::optional<TensorView> reshaped(const TensorView& tensor, const Dims& sizes) 
 }
 
 int merge_around(std::span<TensorView> tensors, int dim) {
-  const Dims order = memory_order(tensors, dim);
-  Dims joins_previous{0};
+  MergedDims merged;
   int place = 0;
-  for (int k = 1, kept = 1; k < order.size(); ++k) {
-    const auto inner = static_cast<int>(order[k]);
-    const auto outer = static_cast<int>(order[k - 1]);
-    const auto runs_on = [&](const TensorView& tensor) {
-      return tensor.stride(outer) == tensor.stride(inner) * tensor.size(inner);
-    };
-    const bool joins = inner != dim && outer != dim && std::ranges::all_of(tensors, runs_on);
-    joins_previous.push_back(joins ? 1 : 0);
-    if (inner == dim) place = kept;
-    kept += joins ? 0 : 1;
+  for (const std::int64_t next : memory_order(tensors, dim)) {
+    const auto inner = static_cast<int>(next);
+    if (inner == dim) place = merged.sizes.size();
+    merged.add(inner, tensors[0].size(inner), [&](int outer) {
+      return inner != dim && outer != dim &&
+             std::ranges::all_of(tensors, [&](const TensorView& tensor) {
+               return tensor.stride(outer) == tensor.stride(inner) * tensor.size(inner);
+             });
+    });
   }
-
-  for (TensorView& tensor : tensors) {
-    Dims sizes;
-    Dims strides;
-    for (int k = 0; k < order.size(); ++k) {
-      if (joins_previous[k] == 0) {
-        sizes.push_back(1);
-        strides.push_back(0);
-      }
-      sizes[sizes.size() - 1] *= tensor.sizes()[order[k]];
-      strides[sizes.size() - 1] = tensor.strides()[order[k]];
-    }
-    tensor = tensor.as_strided(sizes, strides);
-  }
+  for (TensorView& tensor : tensors)
+    tensor = tensor.as_strided(with(merged.sizes, place, tensor.size(dim)),
+                               merged.strides_from(tensor.strides()));
   return place;
 }
 

@@ -21,6 +21,34 @@ TensorView unsqueezed(const TensorView& tensor, int dim);
 /// The tensor with these sizes, if its strides allow.
 std::optional<TensorView> reshaped(const TensorView& tensor, const Dims& sizes);
 
+/// Dimensions taken from the outermost in, with neighbours joined where they run on in memory.
+struct MergedDims {
+  /// Joins `dim` to the last if `runs_on(outer)`, where that is the innermost dimension of the
+  /// last.
+  void add(int dim, std::int64_t size, const auto& runs_on) {
+    const int last = sizes.size() - 1;
+    if (last < 0 || !runs_on(static_cast<int>(innermost[last]))) return add_apart(dim, size);
+    sizes[last] *= size;
+    innermost[last] = dim;
+  }
+
+  void add_apart(int dim, std::int64_t size) {
+    sizes.push_back(size);
+    innermost.push_back(dim);
+  }
+
+  /// A tensor's strides for `sizes`, from those that it had.
+  Dims strides_from(const Dims& old) const {
+    Dims strides;
+    for (const std::int64_t dim : innermost) strides.push_back(old[static_cast<int>(dim)]);
+    return strides;
+  }
+
+  Dims sizes;
+  /// Of the dimensions that each of `sizes` stands for.
+  Dims innermost;
+};
+
 /// Reorders the dimensions of tensors whose sizes differ only along `dim`, so that the first
 /// tensor's memory runs along the last, and merges as many of the others as all their strides
 /// allow. Returns where `dim` is then.

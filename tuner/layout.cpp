@@ -5,8 +5,6 @@
 namespace tiletune::detail {
 
 Layout::Layout(const TensorView& tensor) : alignment(address_alignment(tensor.data())) {
-  // A tile may overhang the tensor, and its coordinates must still fit.
-  constexpr std::int64_t max_32_bit_index = (std::int64_t{1} << 31) - (1 << 24);
   const int element = size_of(tensor.dtype());
   has_32_bit_index = std::ssize(tensor.extent()) / element <= max_32_bit_index;
   has_32_bit_index &= tensor.numel() <= max_32_bit_index;

@@ -10,6 +10,9 @@ namespace tiletune::detail {
 /// The widest load or store.
 inline constexpr int max_alignment = 16;
 
+/// A tile may overhang the tensor, and its coordinates must still fit.
+inline constexpr std::int64_t max_32_bit_index = (std::int64_t{1} << 31) - (1 << 24);
+
 /// What a kernel may assume of a tensor: the arguments of `Layout` in
 /// kernel_templates/tile/view.cuh. It is coarse, so that one binary serves many shapes.
 struct Layout {

@@ -11,8 +11,6 @@ namespace {
 constexpr std::int64_t most_box_lines = 256;
 constexpr std::int64_t least_swizzle = 32;
 constexpr std::int64_t map_stride_limit = std::int64_t{1} << 40;
-// Coordinates are ints, and a tile may overhang.
-constexpr std::int64_t map_size_limit = (std::int64_t{1} << 31) - (1 << 24);
 
 }  // namespace
 
@@ -24,7 +22,7 @@ bool can_map(const TensorView& tensor) {
     return false;
   for (int dim = 0; dim < rank; ++dim) {
     const std::int64_t stride = tensor.size(dim) == 1 ? 0 : tensor.stride(dim);
-    if (tensor.size(dim) > map_size_limit || stride < 0 ||
+    if (tensor.size(dim) > max_32_bit_index || stride < 0 ||
         stride >= map_stride_limit / size_of(tensor.dtype()))
       return false;
   }

@@ -77,13 +77,12 @@ Json analyse(const cache::Dossier& dossier, const detail::Recipe& recipe, const 
   Json limits = Json::array();
   for (const auto& [name, explanation] : likely_limits(evidence))
     limits.push_back({{"limit", name}, {"explanation", explanation}});
-  const bool has_copy = winner.copy_microseconds > 0 && winner.microseconds > 0;
-  return {
-      {"tuned_at", winner.tuned_at},
-      {"bytes", detail::traffic_of(recipe.arguments)},
-      {"copy_microseconds", has_copy ? Json(winner.copy_microseconds) : Json()},
-      {"share_of_copy", has_copy ? Json(winner.copy_microseconds / winner.microseconds) : Json()},
-      {"limits", limits}};
+  const bool has_copy = share_of_copy(winner) > 0;
+  return {{"tuned_at", winner.tuned_at},
+          {"bytes", detail::traffic_of(recipe.arguments)},
+          {"copy_microseconds", has_copy ? Json(winner.copy_microseconds) : Json()},
+          {"share_of_copy", has_copy ? Json(share_of_copy(winner)) : Json()},
+          {"limits", limits}};
 }
 
 /// Of a compiler's log, the first error. --json has all of it.

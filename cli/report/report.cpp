@@ -71,15 +71,14 @@ std::string overview(const std::vector<cache::Dossier>& problems) {
   for (std::size_t i = 0; i < problems.size(); ++i) {
     const cache::Dossier& dossier = problems[i];
     const cache::Winner& winner = dossier.winner.value();
-    const bool has_copy = winner.copy_microseconds > 0 && winner.microseconds > 0;
+    const bool has_copy = share_of_copy(winner) > 0;
     html += fmt::format(
         "\n<tr><td>{}<br>{}<td>{}<td class=\"number\">{:.2f}<td class=\"number\">{}<td>{}",
         i < most_plotted
             ? fmt::format(R"(<a href="#{}">{}</a>)", id_of(dossier.key), heading_of(dossier))
             : heading_of(dossier),
         subtitle_of(dossier.key), escaped(winner.candidate), winner.microseconds,
-        has_copy ? fmt::format("{:.0f}%", 100 * winner.copy_microseconds / winner.microseconds)
-                 : "",
+        has_copy ? fmt::format("{:.0f}%", 100 * share_of_copy(winner)) : "",
         gain_bar(gain_of(winner), largest));
   }
   return html + "\n</table>\n";

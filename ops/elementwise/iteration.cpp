@@ -1,7 +1,8 @@
 #include "ops/elementwise/iteration.h"
 
-#include <memory>
 #include <utility>
+
+#include "ops/shapes.h"
 
 namespace tiletune::ops {
 
@@ -93,22 +94,23 @@ Iteration::Iteration(const Checks& check, std::span<const Value> inputs,
   if (first.numel() == 0) return;
 
   if (is_flat) {
-    for (const TensorView& output : outputs) add(Argument::Role::out, output.flattened());
+    for (const TensorView& output : outputs)
+      arguments_.add(Argument::Role::out, output.flattened());
     for (const Value& input : inputs) {
-      input.tensor() != nullptr ? add(Argument::Role::in, input.tensor()->flattened())
-                                : add(input.number());
+      input.tensor() != nullptr ? arguments_.add(Argument::Role::in, input.tensor()->flattened())
+                                : arguments_.add(input.number());
     }
   } else {
     arrange(inputs, outputs);
   }
 
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    check.has_distinct_elements(arguments_[i].tensor);
+    check.has_distinct_elements(arguments()[i].tensor);
     for (const Argument& other : arguments().subspan(i + 1)) {
-      if (other.is_written() && other.tensor.data() == arguments_[i].tensor.data())
+      if (other.is_written() && other.tensor.data() == arguments()[i].tensor.data())
         check.fail("two outputs are the same");
       if (other.is_tensor())
-        check.is_apart_or_same(arguments_[i].tensor,
+        check.is_apart_or_same(arguments()[i].tensor,
                                other.is_written() ? "another output" : "an input", other.tensor);
     }
   }
@@ -127,41 +129,28 @@ void Iteration::arrange(std::span<const Value> inputs, std::span<const TensorVie
     }
   }
 
-  Dims sizes;
-  Dims innermost;  // Of the dimensions that each of `sizes` stands for.
+  MergedDims merged;
   for (const std::int64_t dim : order) {
-    const int last = sizes.size() - 1;
-    const auto continues = [&](const Value& value) {
-      return value.tensor() == nullptr ||
-             broadcast_stride(*value.tensor(), all_sizes, innermost[last]) ==
-                 broadcast_stride(*value.tensor(), all_sizes, dim) * all_sizes[dim];
-    };
-    if (last >= 0 && std::ranges::all_of(outputs, continues) &&
-        std::ranges::all_of(inputs, continues)) {
-      sizes[last] *= all_sizes[dim];
-      innermost[last] = dim;
-    } else {
-      sizes.push_back(all_sizes[dim]);
-      innermost.push_back(dim);
-    }
+    merged.add(dim, all_sizes[dim], [&](int outer) {
+      const auto continues = [&](const Value& value) {
+        return value.tensor() == nullptr ||
+               broadcast_stride(*value.tensor(), all_sizes, outer) ==
+                   broadcast_stride(*value.tensor(), all_sizes, dim) * all_sizes[dim];
+      };
+      return std::ranges::all_of(outputs, continues) && std::ranges::all_of(inputs, continues);
+    });
   }
 
   const auto add_arranged = [&](Argument::Role role, const TensorView& tensor) {
     Dims strides;
-    for (const std::int64_t dim : innermost)
+    for (const std::int64_t dim : merged.innermost)
       strides.push_back(broadcast_stride(tensor, all_sizes, dim));
-    add(role, tensor.as_strided(sizes, strides));
+    arguments_.add(role, tensor.as_strided(merged.sizes, strides));
   };
   for (const TensorView& output : outputs) add_arranged(Argument::Role::out, output);
   for (const Value& input : inputs)
     input.tensor() != nullptr ? add_arranged(Argument::Role::in, *input.tensor())
-                              : add(input.number());
+                              : arguments_.add(input.number());
 }
-
-inline void Iteration::add(Argument::Role role, const TensorView& tensor) {
-  std::construct_at(&arguments_[count_++], role, tensor);
-}
-
-void Iteration::add(Scalar number) { std::construct_at(&arguments_[count_++], number); }
 
 }  // namespace tiletune::ops

@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "ops/argument_list.h"
 #include "ops/checks.h"
 #include "tiletune/fused.h"
 
@@ -27,17 +28,12 @@ class Iteration {
   Iteration(const Checks& check, std::span<const Value> inputs,
             std::span<const TensorView> outputs);
 
-  std::span<const Argument> arguments() const { return {arguments_.data(), count_}; }
+  std::span<const Argument> arguments() const { return arguments_.all(); }
 
  private:
   void arrange(std::span<const Value> inputs, std::span<const TensorView> outputs);
-  void add(Argument::Role role, const TensorView& tensor);
-  void add(Scalar number);
 
-  std::size_t count_ = 0;
-  union {  // Left unconstructed: most calls use a tenth of it.
-    std::array<Argument, max_arguments> arguments_;
-  };
+  ArgumentList arguments_;
 };
 
 }  // namespace tiletune::ops

@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include "ops/shapes.h"
+
 namespace tiletune::ops {
 namespace {
 
@@ -41,19 +43,13 @@ struct Traffic {
 
 /// The tensor with as few dimensions as its own strides allow.
 Operand merged(const Problem& p, int argument) {
-  Dims sizes{p.size(argument, 0)};
-  Dims strides{p.stride(argument, 0)};
-  for (int dim = 1; dim < p.rank(argument); ++dim) {
-    const int last = sizes.size() - 1;
-    if (strides[last] == p.stride(argument, dim) * p.size(argument, dim)) {
-      sizes[last] *= p.size(argument, dim);
-      strides[last] = p.stride(argument, dim);
-    } else {
-      sizes.push_back(p.size(argument, dim));
-      strides.push_back(p.stride(argument, dim));
-    }
+  MergedDims dims;
+  for (int dim = 0; dim < p.rank(argument); ++dim) {
+    dims.add(dim, p.size(argument, dim), [&](int outer) {
+      return p.stride(argument, outer) == p.stride(argument, dim) * p.size(argument, dim);
+    });
   }
-  return Operand::argument(argument).as_strided(sizes, strides);
+  return Operand::argument(argument).as_strided(dims.sizes, dims.strides_from(p.strides(argument)));
 }
 
 /// The dimension, other than the last, along which an input's memory runs.

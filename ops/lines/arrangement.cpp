@@ -1,5 +1,7 @@
 #include "ops/lines/arrangement.h"
 
+#include "ops/shapes.h"
+
 namespace tiletune::ops::lines {
 namespace {
 
@@ -56,37 +58,28 @@ Arrangement::Arrangement(std::span<TensorView> tensors, DimSet along) {
   const bool is_rows = order.empty() || has(along, static_cast<int>(order[order.size() - 1]));
   axis_ = is_rows ? 1 : 0;
 
-  // The merged dimensions, each with the innermost of those that it joins.
-  Dims sizes;
-  Dims innermost;
+  MergedDims merged;
   for (const bool in_columns : {false, true}) {
-    row_dims_ = sizes.size();
+    row_dims_ = merged.sizes.size();
     for (const std::int64_t dim : order) {
       const int inner = static_cast<int>(dim);
       if ((has(along, inner) == is_rows) != in_columns) continue;
-      const int last = sizes.size() - 1;
-      const auto runs_on = [&](const TensorView& tensor) {
-        return tensor.numel() == 0 || tensor.strides()[static_cast<int>(innermost[last])] ==
-                                          tensor.strides()[inner] * tensor.sizes()[inner];
-      };
-      if (sizes.size() > row_dims_ && std::ranges::all_of(tensors, runs_on)) {
-        sizes[last] *= tensors[0].sizes()[inner];
-        innermost[last] = inner;
-      } else {
-        sizes.push_back(tensors[0].sizes()[inner]);
-        innermost.push_back(inner);
-      }
+      merged.add(inner, tensors[0].sizes()[inner], [&](int outer) {
+        return merged.sizes.size() > row_dims_ &&
+               std::ranges::all_of(tensors, [&](const TensorView& tensor) {
+                 return tensor.numel() == 0 ||
+                        tensor.strides()[outer] == tensor.strides()[inner] * tensor.sizes()[inner];
+               });
+      });
     }
   }
 
   for (TensorView& tensor : tensors) {
     if (tensor.numel() == 0) continue;
-    Dims strides;
-    for (const std::int64_t dim : innermost)
-      strides.push_back(tensor.strides()[static_cast<int>(dim)]);
-    tensor = order.empty() ? tensor.as_strided({1}, {1}) : tensor.as_strided(sizes, strides);
+    tensor = order.empty() ? tensor.as_strided({1}, {1})
+                           : tensor.as_strided(merged.sizes, merged.strides_from(tensor.strides()));
   }
-  in_phase_ = is_rows && sizes.size() == row_dims_ + 1 && are_in_phase(tensors);
+  in_phase_ = is_rows && merged.sizes.size() == row_dims_ + 1 && are_in_phase(tensors);
 }
 
 TensorView Arrangement::per_line(const TensorView& tensor) const {

@@ -1,7 +1,6 @@
 #include "ops/matmul/product.h"
 
-#include <memory>
-
+#include "ops/argument_list.h"
 #include "ops/elementwise/iteration.h"
 #include "ops/shapes.h"
 
@@ -57,33 +56,19 @@ Dims followed_by(Dims dims, std::int64_t rows, std::int64_t cols) {
 /// factor, with a stride of 0 for the rows.
 void merge_batch_and_rows(Dims& sizes, std::span<Dims> strides) {
   const int cols = sizes.size() - 1;
-  Dims merged;
-  Dims innermost;
+  MergedDims merged;
   for (int dim = 0; dim < cols; ++dim) {
     if (sizes[dim] == 1) continue;
-    const int last = merged.size() - 1;
-    if (last >= 0 && std::ranges::all_of(strides, [&](const Dims& own) {
-          return own[static_cast<int>(innermost[last])] == own[dim] * sizes[dim];
-        })) {
-      merged[last] *= sizes[dim];
-      innermost[last] = dim;
-    } else {
-      merged.push_back(sizes[dim]);
-      innermost.push_back(dim);
-    }
+    merged.add(dim, sizes[dim], [&](int outer) {
+      return std::ranges::all_of(
+          strides, [&](const Dims& own) { return own[outer] == own[dim] * sizes[dim]; });
+    });
   }
-  if (merged.empty() || strides[1][static_cast<int>(innermost[merged.size() - 1])] != 0) {
-    merged.push_back(1);
-    innermost.push_back(cols - 1);
-  }
-  merged.push_back(sizes[cols]);
-  innermost.push_back(cols);
-  sizes = merged;
-  for (Dims& own : strides) {
-    Dims kept;
-    for (const std::int64_t dim : innermost) kept.push_back(own[static_cast<int>(dim)]);
-    own = kept;
-  }
+  const Dims of_right = merged.strides_from(strides[1]);
+  if (of_right.empty() || of_right[of_right.size() - 1] != 0) merged.add_apart(cols - 1, 1);
+  merged.add_apart(cols, sizes[cols]);
+  sizes = merged.sizes;
+  for (Dims& own : strides) own = merged.strides_from(own);
 }
 
 }  // namespace
@@ -178,30 +163,24 @@ void ProductCall::launch(const Kernel& kernel, const TensorView& output, Stream 
   Dims sizes = followed_by(batch_, a.size(-2), b.size(-1));
   merge_batch_and_rows(sizes, std::span(strides).first(count));
 
-  union Room {  // Left unconstructed: most calls use a tenth of it.
-    Room() {}   // NOLINT(modernize-use-equals-default)
-    std::array<Argument, max_arguments> arguments;
-  } room;
-  std::size_t given = 0;
-  const auto pass = [&](const Argument& argument) {
-    std::construct_at(&room.arguments[given++], argument);
-  };
+  ArgumentList arguments;
   const int rows = sizes.size() - 2;
   const TensorView y = output.as_strided(sizes, strides[2]);
-  pass(in(a.as_strided(with(sizes, rows + 1, a.size(-1)), strides[0])));
-  pass(in(b.as_strided(with(sizes, rows, b.size(-2)), with(strides[1], rows, b.stride(-2)))));
-  pass(out(y));
+  arguments.add(in(a.as_strided(with(sizes, rows + 1, a.size(-1)), strides[0])));
+  arguments.add(
+      in(b.as_strided(with(sizes, rows, b.size(-2)), with(strides[1], rows, b.stride(-2)))));
+  arguments.add(out(y));
   count = 3;
   for (const Value& other : others) {
     if (other.tensor() == nullptr) {
-      pass(other.number());
+      arguments.add(other.number());
       continue;
     }
     const TensorView arranged = other.tensor()->as_strided(sizes, strides[count++]);
     check_.is_apart_or_same(y, "an input", arranged);
-    pass(in(arranged));
+    arguments.add(in(arranged));
   }
-  kernel.call(stream, {room.arguments.data(), given});
+  kernel.call(stream, arguments.all());
 }
 
 }  // namespace tiletune::ops

@@ -1,7 +1,6 @@
 #include "tiletune/kernel.h"
 
-#include <memory>
-
+#include "ops/argument_list.h"
 #include "python/native/bindings.h"
 #include "tuner/errors.h"
 
@@ -107,22 +106,17 @@ class UserKernel {
   }
 
   void launch(Operands& operands, StreamChoice choice) const {
-    union Room {  // Left unconstructed, as in Operands.
-      Room() {}   // NOLINT(modernize-use-equals-default)
-      std::array<Argument, max_arguments> arguments;
-    } room;
-    std::size_t count = 0;
-    for (const Value& value : operands.values()) {
-      Argument* const place = &room.arguments[count++];
-      value.tensor() != nullptr ? std::construct_at(place, Argument::Role::in, *value.tensor())
-                                : std::construct_at(place, value.number());
-    }
+    ops::ArgumentList list;
+    for (const Value& value : operands.values())
+      value.tensor() != nullptr ? list.add(Argument::Role::in, *value.tensor())
+                                : list.add(value.number());
+    const std::span<Argument> arguments = list.all();
     for (const auto& [position, role] : roles_) {
-      if (position < 0 || static_cast<std::size_t>(position) >= count) {
+      if (position < 0 || static_cast<std::size_t>(position) >= arguments.size()) {
         detail::fail("{}: argument {}, counting from 0, has a role, and the call has {} arguments",
-                     name_, position, count);
+                     name_, position, arguments.size());
       }
-      Argument& argument = room.arguments[position];
+      Argument& argument = arguments[position];
       const bool is_keyed = role.first == Argument::Role::keyed;
       if (argument.is_tensor() == is_keyed || is_floating(argument.value.dtype())) {
         detail::fail("{}: argument {} must be {}", name_, position,
@@ -133,7 +127,7 @@ class UserKernel {
     }
     const Stream stream = operands.stream(choice);
     const nb::gil_scoped_release release;
-    kernel_.call(stream, {room.arguments.data(), count});
+    kernel_.call(stream, arguments);
   }
 
   std::string name_;

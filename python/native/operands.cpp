@@ -74,15 +74,8 @@ bool Operands::add_tensor(const DLTensor& tensor) {
   if (tensor.ndim > max_rank)
     fail("{}: a tensor has {} dimensions, and the limit is {}", op_, tensor.ndim, max_rank);
   const Dims sizes(std::span(tensor.shape, tensor.ndim));
-  Dims strides = tensor.strides != nullptr ? Dims(std::span(tensor.strides, tensor.ndim))
-                                           : TensorView(nullptr, *dtype, sizes).strides();
-  // CuPy divides a negative stride in bytes as if it were unsigned. This undoes that, and changes
-  // no other.
-  for (std::int64_t& stride : strides) {
-    if (stride >= std::int64_t{1} << 60)
-      stride = static_cast<std::int64_t>(static_cast<std::uint64_t>(stride) * size_of(*dtype)) /
-               size_of(*dtype);
-  }
+  const Dims strides = tensor.strides != nullptr ? Dims(std::span(tensor.strides, tensor.ndim))
+                                                 : TensorView(nullptr, *dtype, sizes).strides();
   add_value(*(tensors_.data() + tensor_count_));
   const TensorView& view = *std::construct_at(
       &tensors_[tensor_count_], static_cast<std::byte*>(tensor.data) + tensor.byte_offset, *dtype,
@@ -118,6 +111,15 @@ void Operands::add(nb::handle object) {
          nb::inst_name(object).c_str());
   } else if (!Torch::get()->describe(object, tensor)) {
     fail("{}: a tensor is sparse, quantised or has no memory of its own", op_);
+  }
+  // CuPy divides a negative stride in bytes as if it were unsigned. This undoes that, and changes
+  // no other.
+  std::vector<std::int64_t> strides;
+  if (tensor.strides != nullptr) {
+    const int bytes = std::max(tensor.dtype.bits / 8, 1);
+    for (const std::uint64_t stride : std::span(tensor.strides, tensor.ndim))
+      strides.push_back(static_cast<std::int64_t>(stride * bytes) / bytes);
+    tensor.strides = strides.data();
   }
   if (add_tensor(tensor)) return;
   if (settings().device == Backend::emulator)

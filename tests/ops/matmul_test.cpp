@@ -1,6 +1,7 @@
 #include <cmath>
 #include <random>
 
+#include "tests/support/imagined.h"
 #include "tests/support/lines.h"
 #include "tuner/every_candidate.h"
 
@@ -47,8 +48,7 @@ Values product_of(const Array& a, const Array& b, const Dims& sizes) {
 /// The emulator runs Hopper's plans too, if the rules take it for one.
 std::optional<Gpu> pretended(int sm, int sm_count) {
   if (on_gpu()) return std::nullopt;
-  return Gpu{
-      .name = "any", .sm = sm, .sm_count = sm_count, .shared_bytes = 232448, .cluster_blocks = 8};
+  return imagined_gpu(sm, hopper_shared_bytes, sm_count);
 }
 
 struct Factors {

@@ -1,10 +1,10 @@
 // The rules of ops/lines/, on GPUs and at sizes that the emulator cannot run.
 
-#include <bit>
 #include <cmath>
 #include <random>
 
 #include "tests/support/fixture.h"
+#include "tests/support/imagined.h"
 #include "tuner/dispatch.h"
 #include "tuner/space.h"
 
@@ -17,8 +17,7 @@ TEST_F(LineRules, GiveEveryShapeADefaultThatUsesTheGpu) {
   restart([](Settings& s) { s.device = Backend::emulator; });
   std::mt19937 random(1);
   const auto size_up_to = [&](double bits) {
-    const auto size =
-        static_cast<std::int64_t>(std::exp2(std::uniform_real_distribution(0.0, bits)(random)));
+    const std::int64_t size = random_size(random, bits);
     return random() % 2 == 0 ? size : next_power_of_two(size);
   };
   for (int round = 0; round < 400; ++round) {
@@ -27,22 +26,18 @@ TEST_F(LineRules, GiveEveryShapeADefaultThatUsesTheGpu) {
     const int dim = static_cast<int>(random() % 2);
     const auto dtype = static_cast<DType>(static_cast<int>(DType::float16) + random() % 4);
     const int sm = random() % 2 == 0 ? 80 : 90;
-    const Gpu gpu{.name = "any", .sm = sm, .sm_count = 132, .cluster_blocks = sm >= 90 ? 8 : 1};
-
-    // Nothing is launched, so the addresses need only be far apart.
-    const auto tensor = [&](std::uintptr_t number, const Dims& its_sizes, DType its_type) {
-      return TensorView(std::bit_cast<void*>(number << 40), its_type, its_sizes);
-    };
-    const TensorView x = tensor(1, sizes, dtype);
-    const TensorView y = tensor(2, sizes, dtype);
+    const Gpu gpu = imagined_gpu(sm, 0);
+    const TensorView x = imagined_tensor(1, dtype, sizes);
+    const TensorView y = imagined_tensor(2, dtype, sizes);
     const auto calls = [&] {
-      if (round % 5 == 0) sum(x, {dim}, tensor(2, {sizes[1 - dim]}, dtype));
+      if (round % 5 == 0) sum(x, {dim}, imagined_tensor(2, dtype, {sizes[1 - dim]}));
       if (round % 5 == 1) softmax(x, dim, y);
       if (round % 5 == 2) cumsum(x, dim, y);
       if (round % 5 == 3) layer_norm(x, {sizes[1]}, {}, {}, 0, y);
       if (round % 5 == 4)
-        rms_norm_backward(x, x, {sizes[1]}, {}, tensor(3, {rows}, std::max(dtype, DType::float32)),
-                          {y, tensor(4, {sizes[1]}, dtype)});
+        rms_norm_backward(x, x, {sizes[1]}, {},
+                          imagined_tensor(3, std::max(dtype, DType::float32), {rows}),
+                          {y, imagined_tensor(4, dtype, {sizes[1]})});
     };
     detail::intercept(calls, [&](const detail::Call& call) {
       const detail::Space space(call, gpu);

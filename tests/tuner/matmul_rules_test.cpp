@@ -1,9 +1,8 @@
-#include <bit>
-#include <cmath>
 #include <cstring>
 #include <random>
 
 #include "tests/support/fixture.h"
+#include "tests/support/imagined.h"
 #include "tuner/compile/instance.h"
 #include "tuner/cuda/nvrtc.h"
 #include "tuner/dispatch.h"
@@ -18,18 +17,11 @@ class MatmulRules : public Fresh {
     restart([](Settings& s) { s.device = Backend::emulator; });
   }
 
-  static Gpu gpu_of(int sm) {
-    return {.name = "any",
-            .sm = sm,
-            .sm_count = 132,
-            .shared_bytes = sm == 90 ? 232448 : 65536,
-            .cluster_blocks = sm == 90 ? 8 : 1};
-  }
+  static Gpu gpu_of(int sm) { return imagined_gpu(sm, sm == 90 ? hopper_shared_bytes : 65536); }
 
-  /// Nothing is launched, so the addresses need only be far apart.
   static TensorView imagined(std::uintptr_t number, DType dtype, const Dims& sizes,
                              bool is_turned = false) {
-    const TensorView plain(std::bit_cast<void*>(number << 44), dtype, sizes);
+    const TensorView plain = imagined_tensor(number, dtype, sizes);
     Dims strides = plain.strides();
     strides[sizes.size() - 2] = 1;
     strides[sizes.size() - 1] = plain.size(-2);
@@ -39,9 +31,7 @@ class MatmulRules : public Fresh {
 
 TEST_F(MatmulRules, GiveEveryShapeADefaultAndAReferenceThatCanBeLaunched) {
   std::mt19937 random(1);
-  const auto size_up_to = [&](double bits) {
-    return static_cast<std::int64_t>(std::exp2(std::uniform_real_distribution(0.0, bits)(random)));
-  };
+  const auto size_up_to = [&](double bits) { return random_size(random, bits); };
   for (int round = 0; round < 2000; ++round) {
     const Dims sizes{round % 3 == 0 ? size_up_to(8) : 1, size_up_to(15), size_up_to(15),
                      size_up_to(16)};

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "tests/support/fixture.h"
+#include "tests/support/imagined.h"
 #include "tuner/dispatch.h"
 #include "tuner/process.h"
 #include "tuner/space.h"
@@ -18,11 +19,7 @@ class Architectures : public Fresh, public ::testing::WithParamInterface<int> {
   /// Compiles the first candidate of each algorithm of each kernel that `calls` calls.
   static void expect_no_spills(int kernels, const std::function<void()>& calls) {
     const int sm = GetParam();
-    const Gpu gpu{.name = "any",
-                  .sm = sm,
-                  .sm_count = 132,
-                  .shared_bytes = 65536,
-                  .cluster_blocks = sm >= 90 ? 8 : 1};
+    const Gpu gpu = imagined_gpu(sm, 65536);
     const detail::cuda::Nvrtc compiler(sm);
     detail::intercept(calls, [&](const detail::Call& call) {
       const detail::Space space(call, gpu);

@@ -1,8 +1,8 @@
-#include <bit>
 #include <cmath>
 #include <random>
 
 #include "tests/support/fixture.h"
+#include "tests/support/imagined.h"
 #include "tuner/dispatch.h"
 #include "tuner/space.h"
 
@@ -14,29 +14,19 @@ using SortRules = Fresh;
 TEST_F(SortRules, GiveEveryShapeAFewCandidatesWithModestScratch) {
   restart([](Settings& s) { s.device = Backend::emulator; });
   std::mt19937 random(1);
-  const auto size_up_to = [&](double most) {
-    return static_cast<std::int64_t>(
-        std::exp2(std::uniform_real_distribution(0.0, std::log2(most))(random)));
-  };
+  const auto size_up_to = [&](double most) { return random_size(random, std::log2(most)); };
   for (int round = 0; round < 1000; ++round) {
     const std::int64_t length = size_up_to(round % 2 == 0 ? 0x1p33 : 0x1p14);
     const std::int64_t rows = size_up_to(0x1p33 / static_cast<double>(length));
     const std::int64_t k = round % 3 == 0 ? length : size_up_to(static_cast<double>(length));
     const auto dtype = static_cast<DType>(random() % 13);
-    const Gpu gpu{.name = "any",
-                  .sm = 90,
-                  .sm_count = 132,
-                  .shared_bytes = random() % 2 == 0 ? 65536 : 232448};
+    const Gpu gpu = imagined_gpu(90, random() % 2 == 0 ? 65536 : hopper_shared_bytes);
     SCOPED_TRACE(std::string(name_of(dtype)) + to_string({rows, length, k, gpu.shared_bytes}));
 
-    // Nothing is launched, so the addresses need only be far apart.
-    const auto tensor = [&](std::uintptr_t number, std::int64_t cols, DType its_type) {
-      return TensorView(std::bit_cast<void*>(number << 40), its_type, {rows, cols});
-    };
     detail::intercept(
         [&] {
-          topk(tensor(1, length, dtype), k, 1, true, tensor(2, k, dtype),
-               tensor(3, k, DType::int64));
+          topk(imagined_tensor(1, dtype, {rows, length}), k, 1, true,
+               imagined_tensor(2, dtype, {rows, k}), imagined_tensor(3, DType::int64, {rows, k}));
         },
         [&](const detail::Call& call) {
           const detail::Space space(call, gpu);
