@@ -24,6 +24,9 @@ constexpr std::size_t emulator_candidates = 4;
 constexpr double least_patience = 32;
 constexpr double patience_per_second = 3;
 
+// With no more patience than the least, this many times a plain copy of the bytes is good enough.
+constexpr double near_a_copy = 1.1;
+
 // The fastest few are timed again, interleaved, so that drift favours none of them.
 constexpr std::size_t max_finalists = 5;
 constexpr double finalist_margin = 1.15;
@@ -84,15 +87,17 @@ class Tuning {
  private:
   cache::Winner search_from(const std::vector<std::size_t>& starts) {
     const Settings& settings = session_.settings;
+    const double patience = patience_per_second * settings.budget_seconds;
     const SearchTask task{
         .algorithms = call_.definition.spec.algorithms,
         .candidates = candidates_,
         .starts = starts,
         .evaluate = [&](auto batch) { return evaluate(batch); },
         .limit = limit(),
-        .patience = static_cast<std::size_t>(
-            std::max(least_patience, patience_per_second * settings.budget_seconds)),
-        .time_spent = [&] { return seconds_since(start_) / std::max(budget_, 1e-9); }};
+        .patience = static_cast<std::size_t>(std::max(least_patience, patience)),
+        .time_spent = [&] { return seconds_since(start_) / std::max(budget_, 1e-9); },
+        .good_enough =
+            [&] { return patience > least_patience ? 0 : near_a_copy * copy_microseconds(); }};
     do {
       timer_changed_ = false;
       settings.strategy ? search(task, settings.strategy) : search(task, settings.search);
@@ -111,7 +116,7 @@ class Tuning {
         .timer = best.timer,
         .microseconds = best.microseconds,
         .default_microseconds = usual == trials_.end() ? 0 : usual->second.microseconds,
-        .copy_microseconds = lab_.is_open() ? lab_.time_copy() : 0,
+        .copy_microseconds = copy_microseconds(),
         .search = tried_all ? std::string(name_of(Search::exhaustive)) : describe_search(settings),
         .functions = best.functions,
         .recipe = save_recipe(session_.store, call_, space_.plan(candidates_[index]))};
@@ -119,6 +124,8 @@ class Tuning {
     report(winner);
     return winner;
   }
+
+  double copy_microseconds() { return lab_.is_open() ? lab_.time_copy() : 0; }
 
   const cache::Trial* rejection_of(std::size_t index) const {
     const auto trial = trials_.find(index);

@@ -40,7 +40,9 @@ class Searching : public ::testing::Test {
         times.push_back(time(candidates_[tried.emplace_back(index)]));
       return times;
     };
-    detail::search({algorithms_, candidates_, starts, evaluate, limit}, kind);
+    detail::SearchTask task{algorithms_, candidates_, starts, evaluate, limit};
+    task.good_enough = [&] { return good_enough_; };
+    detail::search(task, kind);
     EXPECT_EQ(std::set(tried.begin(), tried.end()).size(), tried.size());
     EXPECT_EQ(tried.at(0), starts.front());
     return tried;
@@ -49,12 +51,21 @@ class Searching : public ::testing::Test {
   std::vector<Algorithm> algorithms_;
   std::vector<Candidate> candidates_;
   std::size_t batches_ = 0;
+  double good_enough_ = 0;
 };
 
 TEST_F(Searching, TriesAllOfASmallSpaceWithTheDefaultFirst) {
   add_cube(4);
   EXPECT_EQ(run({21}, {}, [](auto&) { return 1; }).size(), 64);
   EXPECT_THAT(run({21}, 3, [](auto&) { return 1; }), ElementsAre(21, 5, 17));
+}
+
+TEST_F(Searching, EndsAfterOneBatchWithNoGainOnlyWhereItsBestIsGoodEnough) {
+  add_cube(10);
+  good_enough_ = 5;
+  EXPECT_EQ(run({21}, {}, [](auto&) { return 5; }).size(), 32);
+  EXPECT_GT(run({21}, {}, [](auto&) { return 6; }).size(), 48);
+  EXPECT_EQ(run({21}, 70, [](auto&) { return 5; }).size(), 70);
 }
 
 TEST_F(Searching, FindsTheBottomOfABowlInEitherAlgorithmInFullBatches) {

@@ -50,6 +50,8 @@ class GuidedSearch {
     if (history_.time(fastest.front()) * real_gain < time_to_beat_) {
       time_to_beat_ = history_.time(fastest.front());
       last_gain_ = history_.tried().size();
+    } else if (!task_.limit && history_.time(fastest.front()) <= task_.good_enough()) {
+      return {};
     }
 
     Positions pool;

@@ -32,6 +32,8 @@ struct SearchTask {
   /// The share of the time allowed that is gone.
   std::function<double()> time_spent = [] { return 0; };
   unsigned seed = 0;
+  /// A time so near the hardware's limit that one batch with no gain on it ends a guided search.
+  std::function<double()> good_enough = [] { return 0; };
 };
 
 void search(const SearchTask& task, Search kind);
