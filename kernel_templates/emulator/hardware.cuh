@@ -25,6 +25,8 @@ inline float flushed(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : 
 inline float approximate_normal_exp2(float x) { return flushed(exp2f(x)); }
 inline float approximate_normal_reciprocal(float x) { return flushed(1 / flushed(x)); }
 
+inline float with_plain_nan(float x) { return x != x ? __int_as_float(0x7fffffff) : x + 0; }
+
 inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 
@@ -35,6 +37,8 @@ Word* aligned(T* address) {
   }
   return reinterpret_cast<Word*>(address);
 }
+
+inline void prefetch_to_l2(const void*) {}
 
 template <class T>
 void add_to_global(T* address, T value) {
@@ -71,6 +75,25 @@ inline void cluster_wait() {
   if (is_first_thread()) emulator::block->wait_for_cluster();
   __syncthreads();
 }
+
+struct Mailbox {
+  void open() { received_ = 0; }
+
+  void send(int rank, unsigned* to, unsigned word) {
+    *in_block(to, rank) = word;
+    atomicAdd(in_block(&received_, rank), 4);
+  }
+
+  void receive(int bytes, int) {
+    cluster_arrive();
+    cluster_wait();
+    if (is_first_thread() && atomicExch(&received_, 0) != bytes)
+      emulator::block->fail("a block is sent more or fewer bytes than it waits for");
+  }
+
+ private:
+  int received_;
+};
 
 template <int Bytes, class Tag>
 void* static_shared() {

@@ -12,7 +12,10 @@ class Cluster {
  public:
   /// A block may be written to only once it has started, which this announces.
   __forceinline__ Cluster() {
-    if constexpr (Blocks > 1) hardware::cluster_announce();
+    if constexpr (Blocks > 1) {
+      if (thread_id() == 0) mailbox().open();
+      hardware::cluster_announce();
+    }
   }
   Cluster(const Cluster&) = delete;
 
@@ -34,6 +37,10 @@ class Cluster {
   }
 
  private:
+  __forceinline__ static hardware::Mailbox& mailbox() {
+    return *shared<hardware::Mailbox, 1, Cluster>();
+  }
+
   template <class Values>
   __forceinline__ static Values combine(Values total, auto of_block, int first, int end,
                                         auto operation) {
@@ -69,28 +76,35 @@ class Cluster {
       constexpr int across = has_cols ? 1 : S::across;
       constexpr int copies = across * (has_rows ? 1 : S::down);
       const int copy = (has_rows ? 0 : S::thread_row()) * across + (has_cols ? 0 : S::thread_col());
-      T* const inbox = shared<T, Blocks * slots, struct Inbox>();
+      struct alignas(4) alignas(T) Letter {
+        T value;
+      };
+      Letter* const inbox = shared<Letter, Blocks * slots, struct Inbox>();
 
-      if (is_used_) hardware::cluster_arrive();  // Others may still be reading their inboxes.
-      is_used_ = true;
+      if (rounds_ > 0) hardware::cluster_arrive();  // Others may still be reading their inboxes.
       hardware::cluster_wait();
 #pragma unroll
       for (int first = 0; first < Blocks; first += copies) {
         if (first + copy >= Blocks) break;
-        T* const theirs = hardware::in_block(inbox, first + copy) + rank() * slots;
 #pragma unroll
-        for (int k = 0; k < Values::size; ++k)
-          theirs[slot(k / Values::cols, k % Values::cols)] = values.values[k];
+        for (int k = 0; k < Values::size; ++k) {
+          auto* to = reinterpret_cast<unsigned*>(inbox + rank() * slots +
+                                                 slot(k / Values::cols, k % Values::cols));
+          unsigned words[sizeof(Letter) / 4] = {};
+          memcpy(words, &values.values[k], sizeof(T));
+#pragma unroll
+          for (const unsigned word : words) mailbox().send(first + copy, to++, word);
+        }
       }
-      hardware::cluster_arrive();
-      hardware::cluster_wait();
+      mailbox().receive(Blocks * slots * sizeof(Letter), rounds_++);
       return [=](int block) {
-        return Values::generate([&](int i, int j) { return inbox[block * slots + slot(i, j)]; });
+        return Values::generate(
+            [&](int i, int j) { return inbox[block * slots + slot(i, j)].value; });
       };
     }
   }
 
-  bool is_used_ = false;
+  int rounds_ = 0;
 };
 
 }  // namespace tiletune

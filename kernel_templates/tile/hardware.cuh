@@ -79,6 +79,13 @@ __forceinline__ float approximate_normal_reciprocal(float x) {
   return y;
 }
 
+/// `x` + 0. Like all the GPU's float arithmetic, it gives the bits 0x7fffffff for any NaN.
+__forceinline__ float with_plain_nan(float x) {
+  float y;
+  asm("add.rn.f32 %0, %1, 0f00000000;" : "=f"(y) : "f"(x));
+  return y;
+}
+
 __forceinline__ float max_or_nan(float a, float b) {
 #if __CUDA_ARCH__ >= 800
   float result;
@@ -97,6 +104,10 @@ __forceinline__ float min_or_nan(float a, float b) {
 #else
   return a < b || a != a ? a : b;
 #endif
+}
+
+__forceinline__ void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));
 }
 
 /// An atomic addition with no reply, as atomicAdd is only in a kernel that has no fence. For float
@@ -136,13 +147,55 @@ __forceinline__ int cluster_rank() {
   return rank;
 }
 
-/// Where the block of that rank has what this one has at `address` in shared memory.
-template <class T>
-__forceinline__ T* in_block(T* address, int rank) {
-  T* theirs;
-  asm("mapa.u64 %0, %1, %2;" : "=l"(theirs) : "l"(address), "r"(rank));
-  return theirs;
-}
+/// Counts the bytes that other blocks send to this one's shared memory. Plain stores would need a
+/// barrier that releases them, and that waits for all the thread's accesses to global memory too.
+struct Mailbox {
+  /// By one thread, before `cluster_announce`.
+  __forceinline__ void open() {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;"
+                 :
+                 : "r"(local(this))
+                 : "memory");
+  }
+
+  /// To where the block of that rank has what this one has at `to`.
+  __forceinline__ void send(int rank, unsigned* to, unsigned word) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
+                 :
+                 : "r"(remote(to, rank)), "r"(word), "r"(remote(this, rank))
+                 : "memory");
+  }
+
+  /// Every thread makes the call, with the number of earlier ones as `round`.
+  __forceinline__ void receive(int bytes, int round) {
+    if ((threadIdx.x | threadIdx.y | threadIdx.z) == 0) {
+      asm volatile("mbarrier.arrive.expect_tx.relaxed.cluster.shared::cta.b64 _, [%0], %1;"
+                   :
+                   : "r"(local(this)), "r"(bytes)
+                   : "memory");
+    }
+    for (unsigned has_all = 0; has_all == 0;) {
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], %2; "
+          "selp.u32 %0, 1, 0, p; }"
+          : "=r"(has_all)
+          : "r"(local(this)), "r"(round & 1)
+          : "memory");
+    }
+  }
+
+ private:
+  __forceinline__ static unsigned local(const void* address) {
+    return static_cast<unsigned>(__cvta_generic_to_shared(address));
+  }
+  __forceinline__ static unsigned remote(const void* address, int rank) {
+    unsigned theirs;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(theirs) : "r"(local(address)), "r"(rank));
+    return theirs;
+  }
+
+  uint64 barrier_;
+};
 
 /// The halves of the cluster's barrier, which a thread calls in turn. `cluster_announce` arrives
 /// without waiting for this thread's writes.

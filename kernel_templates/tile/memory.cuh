@@ -90,6 +90,19 @@ __forceinline__ auto load(const V& view, R tile, Fill fill = 0) {
       .template values<Conditional<is_same<To, void>, Compute<ElementOf<V>>, To>>();
 }
 
+/// Starts to bring a tile into L2, for whichever block reads it later. It holds no register.
+template <class V, class R>
+__forceinline__ void prefetch(const V& view, R tile) {
+  using Access = detail::Access<V, R>;
+  const Access access{view, tile};
+#pragma unroll
+  for (int n = 0; n < Access::rows * Access::vectors; ++n) {
+    const int i = n / Access::vectors;
+    const int j = n % Access::vectors * Access::vec;
+    if (access.contains(i, j)) hardware::prefetch_to_l2(access.place(i, j).address);
+  }
+}
+
 /// Writes a fragment or a scalar to the part of a tile that is inside the view, converted to the
 /// element type.
 template <class V, class R, class Values>
