@@ -10,7 +10,9 @@ namespace tiletune::lines {
 
 template <class Config>
 class Lines {
-  using Plain = DealtTile<Config, Config::rows, Config::cols, Config::across, Config::stacked != 0>;
+  using Masked =
+      DealtTile<Config, Config::rows, Config::cols, Config::across, Config::stacked != 0>;
+  using Plain = Conditional<Config::unmasked != 0, decltype(Masked{}.unmasked()), Masked>;
   using Spread = typename Plain::Spread;
   using Matrix = Folded<Plain, Config::row_dims>;
   using Part = Conditional<Config::shifted != 0, AlignedRows<Matrix>, Matrix>;
@@ -22,37 +24,33 @@ class Lines {
   __forceinline__ Lines(const auto& x, const auto& partials, int parts)
       : length_(axis == 1 ? x.template numel<Config::row_dims>()
                           : x.template numel<0, Config::row_dims>()),
+        padded_count_(static_cast<int>(
+            ceil_div(x.template numel<Config::row_dims>(), Config::padding) * Config::padding)),
         parts_(Config::stage == together ? Config::blocks : parts),
         partials_(partials.data) {
     const unsigned sharers = Config::stage == finishing ? 1 : parts_;
     group_ = static_cast<int>(blockIdx.x / sharers);
     part_ = static_cast<int>(blockIdx.x % sharers);
 
-    const Matrix start{axis == 1 ? Plain::at(group_, 0) : Plain::at(0, group_)};
-    if constexpr (Config::shifted) {
-      start_ = rows_aligned_to(x, start);
-    } else {
-      start_ = start;
-    }
+    start_ = start_of(x, group_);
+    if (const unsigned later = blockIdx.x + Config::ahead; Config::ahead > 0 && later < gridDim.x)
+      prefetch(x, moved(start_of(x, later / sharers), later % sharers));
 
     const int tiles =
         static_cast<int>(ceil_div(length_ + (Config::shifted ? Spread::vec - 1 : 0), extent));
-    const int each = Config::held ? 1 : ceil_div(tiles, parts_);
+    const int each = Config::held || Config::interleaved ? 1 : ceil_div(tiles, parts_);
     first_ = part_ * each;
-    end_ = Config::held ? first_ + 1 : smaller(first_ + each, tiles);
+    end_ = Config::held ? first_ + 1 : Config::interleaved ? tiles : smaller(first_ + each, tiles);
   }
 
   __forceinline__ int64 length() const { return length_; }
 
-  /// This block has the tiles from `first()` up to `end()` along its lines.
+  /// This block has the tiles from `first()` up to `end()` along its lines. If the parts are
+  /// `interleaved` they take turns instead, so that the whole GPU reads memory in order.
   __forceinline__ int first() const { return first_; }
   __forceinline__ int end() const { return end_; }
 
-  __forceinline__ Part tile(int n) const {
-    Part tile = start_;
-    (axis == 1 ? tile.first_col : tile.first_row) = int64{n} * extent;
-    return tile;
-  }
+  __forceinline__ Part tile(int n) const { return moved(start_, n); }
 
   /// Addresses a tensor with one element for each line.
   __forceinline__ auto edge() const {
@@ -90,7 +88,8 @@ class Lines {
       totals = of_tile(first_);
     } else {
 #pragma unroll 1
-      for (int n = first_; n < end_; ++n) totals = map(operation, totals, of_tile(n));
+      for (int n = first_; n < end_; n += Config::interleaved ? parts_ : 1)
+        totals = map(operation, totals, of_tile(n));
     }
     return reduce_across_threads<axis>(totals, operation);
   }
@@ -167,6 +166,20 @@ class Lines {
   static constexpr int width = axis == 1 ? Config::rows : Config::cols;
   static constexpr int threads_along = axis == 1 ? Spread::across : Spread::down;
 
+  /// The first tile of a group of lines.
+  __forceinline__ static Part start_of(const auto& x, int64 group) {
+    const Matrix start{axis == 1 ? Plain::at(group, 0) : Plain::at(0, group)};
+    if constexpr (Config::shifted) {
+      return rows_aligned_to(x, start);
+    } else {
+      return start;
+    }
+  }
+  __forceinline__ static Part moved(Part start, int64 tiles) {
+    (axis == 1 ? start.first_col : start.first_row) = tiles * extent;
+    return start;
+  }
+
   __forceinline__ static int64 position(const Part& tile) {
     return axis == 1 ? tile.first_col : tile.first_row;
   }
@@ -178,7 +191,10 @@ class Lines {
   template <class T>
   __forceinline__ auto slots(int part) const {
     static_assert(sizeof(T) <= Config::summary_bytes);
-    T* const first = static_cast<T*>(partials_) + (int64{group_} * parts_ + part) * width;
+    // A part's columns are all adjacent, so that `finishing` can share them out anew.
+    const int place =
+        axis == 1 ? (group_ * parts_ + part) * width : part * padded_count_ + group_ * width;
+    T* const first = static_cast<T*>(partials_) + place;
     return first + coordinates<1 - axis, int>(Plain::at(0, 0));
   }
 
@@ -192,15 +208,23 @@ class Lines {
   template <class T>
   __forceinline__ auto collect(int parts, T identity, auto operation) const {
     auto totals = full(edge(), identity);
-#pragma unroll 4
-    for (int part = place_along(); part < parts; part += threads_along)
-      totals = map([=](T total, const T* slot) { return operation(total, *slot); }, totals,
-                   slots<T>(part));
+#pragma unroll 1
+    for (int first = place_along(); first < parts; first += 4 * threads_along) {
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        const int part = first + k * threads_along;
+        const auto add = [=](T total, const T* slot) {
+          return operation(total, part < parts ? *slot : identity);
+        };
+        totals = map(add, totals, slots<T>(part));
+      }
+    }
     return reduce_across_threads<axis>(totals, operation);
   }
 
   Cluster<Config::blocks> cluster_;
   int64 length_;
+  int padded_count_;  // Only few lines are split.
   int parts_;
   void* partials_;
   int group_;

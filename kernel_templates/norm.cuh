@@ -54,6 +54,7 @@ __global__ void __launch_bounds__(Config::threads)
          Compute<ElementOf<decltype(y)>> epsilon, Output<1> auto partials, int parts) {
   using T = Compute<ElementOf<decltype(y)>>;
   Lines<Config> lines(x, partials, parts);
+  const T per_element = 1 / static_cast<T>(lines.length());
 
   const auto read = [&](auto tile) { return load<T>(x, tile); };
   const auto summarize = [&](auto tile, const auto& v) {
@@ -77,7 +78,7 @@ __global__ void __launch_bounds__(Config::threads)
   };
   const auto write = [&](auto tile, auto v, const auto&, const auto& whole) {
     const auto rstd_of = [&](const auto& squares) {
-      return rsqrt(squares / static_cast<T>(lines.length()) + epsilon);
+      return rsqrt(squares * per_element + epsilon);
     };
     auto rstd = full(lines.edge(), T{});
     if constexpr (Config::is_centred) {

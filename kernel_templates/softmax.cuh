@@ -5,7 +5,7 @@
 
 namespace tiletune::lines {
 
-/// The sum of e^(x - max) over some elements.
+/// The sum of the terms of x - max over some elements.
 template <class T>
 struct Exponentials {
   /// The least finite number. A maximum is never below it, so that a run of -inf sums to 0, not
@@ -23,6 +23,19 @@ struct Exponentials {
   }
 };
 
+/// A constant times e^x. Flushing subnormals saves half of `fast_exp`'s instructions. They do not
+/// show in a logarithm of the sum, and the constant lifts those that 16-bit results can hold.
+template <class Config, class Result>
+__forceinline__ auto terms_of(const auto& values) {
+  if constexpr (is_16_bit_float<Result> || (Config::is_log && is_same<Result, float>)) {
+    constexpr float lift = Config::is_log ? 0 : 8;
+    return map([](float x) { return hardware::approximate_normal_exp2(x * detail::log2_e + lift); },
+               values);
+  } else {
+    return fast_exp(values);
+  }
+}
+
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
     softmax(auto x, auto y, Output<1> auto partials, int parts) {
@@ -34,7 +47,7 @@ __global__ void __launch_bounds__(Config::threads)
   const auto read = [&](auto tile) { return converted<Result>(fetch(x, tile, -infinity)); };
   const auto summarize = [](auto, auto&& v) {
     const auto largest = maximum(max<Config::axis>(v), +Summary::floor);
-    const auto e = fast_exp(v - largest);
+    const auto e = terms_of<Config, Result>(v - largest);
     if constexpr (!Config::is_log) v = e;
     return map([](T max, T sum) { return Summary{max, sum}; }, largest, sum<Config::axis>(e));
   };
@@ -44,7 +57,7 @@ __global__ void __launch_bounds__(Config::threads)
     if constexpr (Config::is_log) {
       store(y, tile, v - largest - log(total));
     } else if constexpr (!Config::held) {
-      store(y, tile, fast_exp(v - largest) * (1 / total));
+      store(y, tile, terms_of<Config, Result>(v - largest) * (1 / total));
     } else if constexpr (Config::blocks > 1) {
       store(y, tile, v * (fast_exp(map(max_of, own) - largest) / total));
     } else {

@@ -50,6 +50,10 @@ TILETUNE_FUNCTION(trunc)
 
 #undef TILETUNE_FUNCTION
 
+namespace detail {
+inline constexpr float log2_e = 1.4426950408889634f;
+}
+
 /// e^x in half the instructions of `exp`. For float its relative error is below (2 + |x|) 2^-23,
 /// which is what rounding the argument costs anyway. Doubles get the exact function.
 __forceinline__ auto fast_exp(const auto& values) {
@@ -58,7 +62,7 @@ __forceinline__ auto fast_exp(const auto& values) {
         if constexpr (is_same<decltype(x), double>) {
           return ::exp(x);
         } else {
-          return hardware::approximate_exp2(x * 1.4426950408889634f);
+          return hardware::approximate_exp2(x * detail::log2_e);
         }
       },
       values);

@@ -12,6 +12,7 @@ using namespace tiletune::lines;
 using Preference = std::optional<Config>;
 
 constexpr std::int64_t line_bytes = 128;
+constexpr std::int64_t in_flight_per_sm = 24 << 10;
 
 /// The rules of one algorithm, in terms of a problem's shape.
 struct Rules {
@@ -47,7 +48,14 @@ std::int64_t block_capacity(const Shape& s) {
 /// loads in flight.
 bool is_busy(const Tiling& t) {
   const std::int64_t most = next_power_of_two(t.shape.length) * (t.shape.is_rows() ? 1 : t.vec);
-  return t.elements >= std::min<std::int64_t>(most, 4) && (t.threads >= 128 || t.groups() == 1);
+  const bool is_large = t.shape.length * t.shape.count >= 1 << 20;
+  return t.elements >= std::min<std::int64_t>(most, is_large ? 8 : 4) &&
+         (t.threads >= 128 || t.groups() == 1);
+}
+
+/// Rows gain nothing from sharing a large block, and wait for each other at its barriers.
+bool is_crowded(const Tiling& t) {
+  return t.shape.is_rows() && t.threads > std::max<std::int64_t>(t.along, 256);
 }
 
 /// Several short lines to a warp, or a line to a block, in registers.
@@ -56,11 +64,15 @@ Rules in_a_block() {
     const std::int64_t stretch = gpu.cluster_blocks > 1 || s.work == Work::reduce ? 1 : 2;
     if (held_elements(s) > stretch * block_capacity(s)) return std::nullopt;
     // A small problem is spread thinly, to use more of the GPU.
-    const std::int64_t wanted = s.length * s.count < gpu.sm_count * 2048 ? 8 : 16;
+    const bool is_small = s.length * s.count < gpu.sm_count * 2048;
+    // The fewer threads a long row has, the less they spend on exchanging its summary.
+    const bool is_long = s.work != Work::reduce && s.is_rows() && s.length > 512;
+    const std::int64_t wanted = is_small ? 8 : is_long && s.registers == 1 ? 32 : 16;
     const std::int64_t vec = s.usual_vec();
     const std::int64_t most = next_power_of_two(s.length) * vec / (s.is_rows() ? usual_span(s) : 1);
     const std::int64_t each = std::max({std::min(wanted, most), held_elements(s) / 512, vec});
-    return Config{{"threads", std::max<std::int64_t>(held_elements(s) / each, 256)},
+    const std::int64_t least_threads = each == 32 && s.is_rows() ? 128 : 256;
+    return Config{{"threads", std::max(held_elements(s) / each, least_threads)},
                   {"vec", vec},
                   {"each", each},
                   {"repeats", wanted / each}};
@@ -72,7 +84,8 @@ Rules in_a_block() {
            {"repeats", {1, 2, 4, 8}}},
           [](const Shape& s, const Config& c) { return Tiling::held(s, c); },
           [](const Tiling& t, const Config& c, const Gpu&) -> std::int64_t {
-            return is_busy(t) && (c["repeats"] == 1 || (t.along <= 32 && t.elements <= 16)) ? 1 : 0;
+            const bool may_repeat = t.along <= 32 && t.elements <= 16;
+            return is_busy(t) && !is_crowded(t) && (c["repeats"] == 1 || may_repeat) ? 1 : 0;
           },
           prefer,
           {together}};
@@ -83,7 +96,7 @@ Rules in_a_cluster() {
   const auto prefer = [](const Shape& s, const Gpu&) -> Preference {
     const std::int64_t blocks =
         std::clamp<std::int64_t>(2 * held_elements(s) / block_capacity(s), 2, 8);
-    const std::int64_t each = 32 / s.registers;
+    const std::int64_t each = (s.work == Work::scan ? 32 : s.most_elements()) / s.registers;
     return Config{{"threads", held_elements(s) / blocks / each},
                   {"vec", s.usual_vec()},
                   {"each", each},
@@ -92,12 +105,14 @@ Rules in_a_cluster() {
   return {"cluster",
           {{"threads", {128, 256, 512, 1024}},
            vec_parameter(),
-           {"each", {8, 16, 32}},
-           {"blocks", {2, 4, 8}}},
+           {"each", {8, 16, 32, 64}},
+           {"blocks", {2, 4, 8}},
+           {"prefetches", {0, 1}}},
           [](const Shape& s, const Config& c) { return Tiling::held(s, c, c["blocks"]); },
-          [](const Tiling& t, const Config&, const Gpu&) {
-            const bool is_long =
-                t.shape.is_rows() ? t.lines == 1 && t.shape.length > 4096 : t.extent >= 64;
+          [](const Tiling& t, const Config&, const Gpu& gpu) {
+            const Shape& s = t.shape;
+            const std::int64_t least = s.count < 2 * gpu.sm_count ? 4096 : block_capacity(s) / 2;
+            const bool is_long = s.is_rows() ? t.lines == 1 && s.length > least : t.extent >= 64;
             return is_long && t.lines <= 128 && t.tiles() > 1 ? t.tiles() : 0;
           },
           prefer,
@@ -107,7 +122,10 @@ Rules in_a_cluster() {
 /// A long row in as many blocks as it takes.
 Rules with_look_back() {
   return {"look_back",
-          {{"threads", {128, 256, 512}, 256}, vec_parameter(), {"each", {8, 16, 32}, 32}},
+          {{"threads", {128, 256, 512}, 256},
+           vec_parameter(),
+           {"each", {16, 32, 48}, 48},
+           {"prefetches", {0, 1}, 1}},
           [](const Shape& s, const Config& c) {
             Tiling tiling = Tiling::streamed(s, c, 1);
             tiling.is_held = true;
@@ -124,7 +142,7 @@ Rules with_look_back() {
 }
 
 std::vector<Parameter> streaming_space(Parameter sharing) {
-  return {{"threads", {128, 256, 512, 1024}, 512},
+  return {{"threads", {256, 512, 1024}, 512},
           vec_parameter(),
           {"each", {8, 16, 32}, 16},
           {"width", {1, 2, 4, 8, 16, 32}, 8},
@@ -142,16 +160,15 @@ Config usual_stream(const Shape& s) {
           {"width", s.is_rows() ? 1 : std::clamp<std::int64_t>(usual_span(s) / vec, 1, 32)}};
 }
 
-/// Lines that a block could hold are worth streaming only where that does not read them twice. A
-/// row has the whole block, or a warp if it is short; columns are read in 64 to 512 bytes.
+/// Lines that a block could hold are worth streaming only to reduce them. A row has the whole
+/// block, or a warp if it is short; columns are read in 64 to 512 bytes.
 bool is_worth_streaming(const Tiling& t, std::int64_t parts) {
   const Shape& s = t.shape;
-  const bool reads_once = s.work == Work::reduce || (s.work == Work::scan && parts == 1);
   const bool suits_lines = s.is_rows()
                                ? t.lines == 1 || (t.along == 32 && parts == 1 && s.length <= 8192)
                                : t.lines >= std::min(usual_span(s, line_bytes / 2), 32 * t.vec);
   return suits_lines && t.tiles() >= std::max<std::int64_t>(parts, 2) &&
-         (reads_once || 2 * held_elements(s) > block_capacity(s));
+         (s.work == Work::reduce || 2 * held_elements(s) > block_capacity(s));
 }
 
 /// A block, or a cluster, walks along its lines.
@@ -189,15 +206,21 @@ Rules splitting(Work work) {
     return count > 1 && !is_repeat && is_worth_streaming(t, count) ? count : 0;
   };
   return {"split",
-          streaming_space({"per_sm", {1, 2, 4, 8}, 4}),
+          streaming_space({"per_sm", {1, 2, 4, 8}, 2}),
           streamed,
           parts,
           [](const Shape& s, const Gpu&) -> Preference { return usual_stream(s); },
           {summarizing, work == Work::reduce ? finishing : resuming}};
 }
 
+/// How many blocks ahead a block prefetches: about the bytes that memory has in flight. It frees
+/// blocks that wait for each other from waiting for the slowest of their reads too.
+std::int64_t blocks_ahead(const Tiling& t, const Gpu& gpu) {
+  return ceil_div(in_flight_per_sm * gpu.sm_count, t.extent * t.lines * t.shape.element_bytes);
+}
+
 Plan make_plan(const LineKernel& kernel, const Tiling& t, std::int64_t parts,
-               std::span<const Stage> stages) {
+               std::span<const Stage> stages, std::int64_t ahead) {
   const std::int64_t blocks = t.groups() * parts;
   const std::int64_t words = stages[0] == together ? 0
                              : stages[0] == looking_back
@@ -212,12 +235,17 @@ Plan make_plan(const LineKernel& kernel, const Tiling& t, std::int64_t parts,
   Plan plan{.scratch = {{DType::int64, {8 * ceil_div(words, 8)}, stages[0] == looking_back}}};
   for (const Stage stage : stages) {
     const std::int64_t cluster = stage == together ? parts : 1;
-    plan.launches.push_back(
-        {.entry = fmt::format("tiletune::lines::{}", kernel.entry),
-         .config = t.config().with(kernel.constants).with({{"stage", stage}, {"blocks", cluster}}),
-         .grid = stage == finishing ? t.groups() : blocks,
-         .cluster = cluster,
-         .operands = operands});
+    const Tiling own = stage == finishing ? t.finishing() : t;
+    plan.launches.push_back({.entry = fmt::format("tiletune::lines::{}", kernel.entry),
+                             .config = own.config()
+                                           .with(kernel.constants)
+                                           .with({{"ahead", ahead},
+                                                  {"stage", stage},
+                                                  {"blocks", cluster},
+                                                  {"padding", t.lines}}),
+                             .grid = stage == finishing ? own.groups() : blocks,
+                             .cluster = cluster,
+                             .operands = operands});
   }
   return plan;
 }
@@ -231,7 +259,8 @@ Algorithm make_algorithm(const LineKernel& kernel, const Rules& rules) {
   const auto plan = [=](const Config& c, const Problem& p) {
     const Shape shape(kernel, p);
     const Tiling tiling = rules.tiling(shape, c);
-    return make_plan(kernel, tiling, rules.parts(tiling, c, p.gpu()), rules.stages);
+    const std::int64_t ahead = c.find("prefetches") == 1 ? blocks_ahead(tiling, p.gpu()) : 0;
+    return make_plan(kernel, tiling, rules.parts(tiling, c, p.gpu()), rules.stages, ahead);
   };
   return {rules.name, rules.space, valid,
           [=](const Problem& p) { return rules.prefer(Shape(kernel, p), p.gpu()); }, plan};

@@ -47,12 +47,22 @@ Shape::Shape(const LineKernel& kernel, const Problem& p)
 
 bool Shape::suits_vec(std::int64_t vec) const {
   const bool can_halve = whole_vec * element_bytes >= 16 || whole_vec == 8 || in_phase;
-  return vec == whole_vec || vec == ragged_vec || (2 * vec == ragged_vec && can_halve);
+  // Where rows are long, their ragged ends cost less than narrow vectors do.
+  const bool is_too_narrow = in_phase && is_rows() && length > 2048 && 2 * vec < ragged_vec;
+  return (vec == whole_vec && !is_too_narrow) || vec == ragged_vec ||
+         (2 * vec == ragged_vec && can_halve);
 }
 
 // Stores that are not aligned are narrow, and then coalesce best without vectors.
 std::int64_t Shape::usual_vec() const {
   return in_phase || work == Work::reduce || count == 1 ? ragged_vec : whole_vec;
+}
+
+// More than 32 are slow to compile. They pay where blocks wait for each other with too few bytes in
+// flight: in a scan, and with narrow elements.
+std::int64_t Shape::most_elements() const {
+  if (work == Work::scan) return 48;
+  return element_bytes < 4 && is_rows() && work == Work::map && registers == 1 ? 64 : 32;
 }
 
 Tiling Tiling::held(const Shape& shape, const Config& c, std::int64_t blocks) {
@@ -84,6 +94,13 @@ Tiling Tiling::streamed(const Shape& shape, const Config& c, std::int64_t width)
           .is_held = false};
 }
 
+// One SM would take longer to read a wide tile's summaries than several take for a sector each.
+Tiling Tiling::finishing() const {
+  const std::int64_t width = std::min(lines, next_power_of_two(sector_bytes / shape.summary_bytes));
+  if (shape.is_rows() || shape.count > 1024) return *this;
+  return streamed(shape, {{"threads", 256}, {"vec", 1}, {"each", 1}}, width);
+}
+
 bool Tiling::is_sound() const {
   if (along < 1 || along > threads || !shape.suits_vec(vec)) return false;
 
@@ -91,7 +108,7 @@ bool Tiling::is_sound() const {
   // too.
   const std::int64_t tiles_held = shape.work == Work::scan && !is_held ? 2 : 1;
   const std::int64_t registers = elements * shape.registers * tiles_held;
-  if (elements > 32 || registers > (threads == 1024 ? 32 : 64)) return false;
+  if (elements > shape.most_elements() || registers > (threads == 1024 ? 32 : 64)) return false;
 
   const std::int64_t across = shape.is_rows() ? along : threads / along;
   const std::int64_t row_length = next_power_of_two(shape.is_rows() ? shape.length : shape.count);
@@ -111,6 +128,9 @@ bool Tiling::is_sound() const {
 std::int64_t Tiling::tiles() const { return ceil_div(covered_length(shape, vec), extent); }
 
 Config Tiling::config() const {
+  // A scan that streams fetches its first tile before it knows that it has one.
+  const bool is_exact = shape.length % extent == 0 && shape.count % lines == 0 &&
+                        !is_shifted(shape, vec) && (is_held || shape.work != Work::scan);
   return {{"threads", threads},
           {"vec", vec},
           {"rows", shape.is_rows() ? lines : extent},
@@ -118,7 +138,9 @@ Config Tiling::config() const {
           {"across", shape.is_rows() ? along : threads / along},
           {"stacked", shape.work == Work::scan && !shape.is_rows()},
           {"shifted", is_shifted(shape, vec)},
+          {"unmasked", is_exact},
           {"held", is_held},
+          {"interleaved", shape.work == Work::reduce && !is_held},
           {"axis", shape.axis},
           {"row_dims", shape.row_dims},
           {"summary_bytes", shape.summary_bytes}};

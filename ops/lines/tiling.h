@@ -12,6 +12,8 @@ struct Shape {
   bool is_rows() const { return axis == 1; }
   bool suits_vec(std::int64_t vec) const;
   std::int64_t usual_vec() const;
+  /// That a thread may hold.
+  std::int64_t most_elements() const;
 
   Work work;
   int axis;
@@ -39,6 +41,9 @@ struct Tiling {
   static Tiling held(const Shape& shape, const Config& c, std::int64_t blocks = 1);
   /// `width` threads lie side by side on different lines, and each has `each` elements.
   static Tiling streamed(const Shape& shape, const Config& c, std::int64_t width);
+
+  /// For the launch that joins the summaries that these tiles leave.
+  Tiling finishing() const;
 
   /// Whether it fits a block's registers and shared memory, and wastes few threads or sectors.
   bool is_sound() const;

@@ -63,6 +63,10 @@ TEST_F(Reductions, EveryCandidateSumsLongColumns) {
               ElementsAre("block", "split", "stream"));
 }
 
+TEST_F(Reductions, EveryCandidateSumsColumnsThatFillTheirTiles) {
+  expect_exact_sums(whole_numbers({4096, 16}, DType::float32), {0}, DType::float32);
+}
+
 TEST_F(Reductions, EveryCandidateSumsAroundADimensionThatIsKept) {
   expect_exact_sums(whole_numbers({30, 5, 7, 20}, DType::float32), {0, 2, 3}, DType::float32);
 }

@@ -52,6 +52,12 @@ TEST_F(Softmax, EveryCandidateIsRightOnLongOddRows) {
               ElementsAre("block", "cluster", "split", "stream"));
 }
 
+TEST_F(Softmax, EveryCandidateKeepsSubnormalsOnRowsThatFillTheirTiles) {
+  Values values(2 * 8192, -90);
+  values[5] = values[8192 + 8000] = 0;
+  expect_right(Array({2, 8192}, DType::bfloat16, values), 1);
+}
+
 TEST_F(Softmax, EveryCandidateIsRightDownColumns) {
   EXPECT_THAT(expect_right(random_array({1100, 20}, DType::float32), 0),
               ElementsAre("block", "cluster", "split", "stream"));

@@ -14,7 +14,9 @@ Values picked(const Values& values, const std::vector<std::int64_t>& places) {
 void expect_right(const std::vector<Expected>& outputs, const std::string& candidate) {
   for (const auto& [output, values, relative, absolute] : outputs) {
     const double step = is_floating(output.dtype()) ? half_step(output.dtype()) : 0;
-    const double least = output.dtype() == DType::float16 ? 0x1p-25 : 0;
+    const double least = output.dtype() == DType::float16    ? 0x1p-25
+                         : output.dtype() == DType::bfloat16 ? 0x1p-134
+                                                             : 0;
     EXPECT_TRUE(all_close(output.read(), values, step + relative, least + absolute))
         << candidate << ", into " << name_of(output.dtype()) << to_string(output.sizes());
     output.fill();
