@@ -36,22 +36,24 @@ class Ends {
   /// How many of a line's items are results.
   __forceinline__ int64 k() const { return indices_.size(last); }
 
-  /// `count` items of a line, `step` apart, with none past its end.
+  /// `count` items of a line, `step` apart. Those past its end have the greatest key.
   template <int Count>
   __forceinline__ void read(Item (&items)[Count], int64 line, int64 first, int step) const {
     const int left = static_cast<int>(min(length_ - first, int64{Count} * step));
     if constexpr (Config::from_input) {
-      // Every load is issued before any is used.
+      // There is no branch, so that every load is issued before any is used.
       const auto source = x_.template slice<last>(line);
       const auto start = static_cast<typename X::Index>(first);
+      const auto* const own = source.data + start * source.stride(0);
       ElementOf<X> elements[Count] = {};
 #pragma unroll
       for (int n = 0; n < Count; ++n) {
-        if (n * step < left) elements[n] = source(start + n * step);
+        if (n * step < left) elements[n] = own[n * step * source.stride(0)];
       }
 #pragma unroll
       for (int n = 0; n < Count; ++n)
-        items[n] = n * step < left ? item_of(elements[n], start + n * step) : none;
+        items[n] =
+            item_of(elements[n], start + n * step) | (n * step < left ? 0 : none << index_bits);
     } else {
       const Item* const source = from_ + line * length_;
 #pragma unroll
@@ -67,34 +69,56 @@ class Ends {
     const auto tile = Lines::at(line_group, part);
     const int64 line = coordinates<0>(tile)(0, 0);
     if constexpr (Config::from_input) {
-      const auto elements = load<ElementOf<X>>(x_, tile.template folded<last>());
+      // What lies past a line's end has the last value and a later index, and so is no result.
+      const auto elements = load<ElementOf<X>>(x_, tile.template folded<last>(), last_value());
       const auto places = coordinates<1, typename X::Index>(tile);
 #pragma unroll
-      for (int n = 0; n < Config::each; ++n)
-        items[n] = places(0, n) < x_.size(last) ? item_of(elements(0, n), places(0, n)) : none;
+      for (int n = 0; n < Config::each; ++n) items[n] = item_of(elements(0, n), places(0, n));
     } else {
       read(items, min(line, lines() - 1), tile.first_col + thread_id() % Config::across,
            Config::across);
     }
   }
 
+  /// If it is wanted. The key of a zero or a NaN does not say which, so those are read again.
+  __forceinline__ ElementOf<X> value_of(Item item, int64 line) const {
+    if constexpr (has_values) {
+      const auto key = static_cast<typename Key::Bits>(item >> index_bits) ^ flip_;
+      return Key::is_shared(key) ? x_.template slice<last>(line)(index_of(item)) : Key::value(key);
+    } else {
+      return {};
+    }
+  }
+
   /// As a result, or else in a list that has `room` for each line.
   __forceinline__ void write(Item item, int64 line, int64 place, int64 room) const {
+    if (!Config::to_output || place < k()) write(item, value_of(item, line), line, place, room);
+  }
+
+  __forceinline__ void write(Item item, ElementOf<X> value, int64 line, int64 place,
+                             int64 room) const {
     if constexpr (Config::to_output) {
       if (place >= k()) return;
-      const auto index = static_cast<int64>(item & none >> Key::bits);
-      indices_.template slice<last>(line)(place) = index;
-      if constexpr (Values::rank > 1) {  // argsort has none.
-        const auto key = static_cast<typename Key::Bits>(item >> index_bits) ^ flip_;
-        values_.template slice<last>(line)(place) =
-            Key::is_shared(key) ? x_.template slice<last>(line)(index) : Key::value(key);
-      }
+      indices_.template slice<last>(line)(place) = index_of(item);
+      if constexpr (has_values) values_.template slice<last>(line)(place) = value;
     } else {
       to_[line * room + place] = item;
     }
   }
 
  private:
+  static constexpr bool has_values = Config::to_output && Values::rank > 1;  // argsort has none.
+
+  __forceinline__ static int64 index_of(Item item) {
+    return static_cast<int64>(item & none >> Key::bits);
+  }
+
+  __forceinline__ ElementOf<X> last_value() const {
+    using T = ElementOf<X>;
+    if (flip_ != 0) return static_cast<T>(lowest<Compute<T>>());
+    return is_float<T> ? Key::value(Key::greatest) : static_cast<T>(highest<Compute<T>>());
+  }
+
   __forceinline__ Item item_of(ElementOf<X> element, auto index) const {
     return Item{Key::of(element) ^ flip_} << index_bits |
            static_cast<Wrapping<decltype(index)>>(index);

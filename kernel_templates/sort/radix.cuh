@@ -32,14 +32,15 @@ __global__ void __launch_bounds__(Config::threads)
 #pragma unroll 1
   for (int64 first = int64{program_id() % parts} * tile; first < length;
        first += int64{parts} * tile) {
+    const auto present = static_cast<int>(min(length - first, int64{tile}));
     Item<Config> items[Config::each];
     ends.read(items, line, first + thread_id(), Config::threads);
 #pragma unroll
-    for (const auto item : items) {
-      if (item == ends.none) continue;
+    for (int n = 0; n < Config::each; ++n) {
+      if (thread_id() + n * Config::threads >= present) break;
 #pragma unroll
       for (int pass = 0; pass < Config::passes; ++pass)
-        atomicAdd(counts + (pass << Config::bits) + digit_of<Config>(ends, item, pass), 1);
+        atomicAdd(counts + (pass << Config::bits) + digit_of<Config>(ends, items[n], pass), 1);
     }
   }
   __syncthreads();
@@ -93,7 +94,8 @@ __global__ void __launch_bounds__(Config::threads)
   auto* const counters = reinterpret_cast<int*>(shifts + radix);
   int* const own_counters = counters + warp_id() * radix;
 
-  // Each warp ranks a stretch of the part. What is none has the last digit, and so stays last.
+  // Each warp ranks a stretch of the part. What is past the line has the last digit, and stays
+  // last.
   Item<Config> items[each];
   ends.read(items, line, first + warp_id() * warp_size * each + lane_id(), warp_size);
   for (int d = lane_id(); d < radix; d += warp_size) own_counters[d] = 0;
@@ -154,9 +156,22 @@ __global__ void __launch_bounds__(Config::threads)
   __syncthreads();
 
   const auto present = static_cast<int>(min(length - first, int64{tile}));
-#pragma unroll 4
-  for (int at = thread_id(); at < present; at += Config::threads)
-    ends.write(ordered[at], line, static_cast<Number>(shifts[digit(ordered[at])] + at), length);
+  // The results' values may have to be read, and a store between two reads puts them in series.
+  constexpr int batch = Config::to_output ? 4 : 1;
+#pragma unroll(4 / batch)
+  for (int start = thread_id(); start < present; start += batch * Config::threads) {
+    ElementOf<decltype(x)> elements[batch];
+#pragma unroll
+    for (int n = 0; n < batch; ++n)
+      elements[n] = ends.value_of(ordered[min(start + n * Config::threads, present - 1)], line);
+#pragma unroll
+    for (int n = 0; n < batch; ++n) {
+      const int at = start + n * Config::threads;
+      if (at >= present) break;
+      const auto place = static_cast<Number>(shifts[digit(ordered[at])] + at);
+      ends.write(ordered[at], elements[n], line, place, length);
+    }
+  }
 }
 
 }  // namespace tiletune::sorting

@@ -16,7 +16,10 @@ struct SortKey {
 
   __forceinline__ static Bits of(T value) {
     const Bits raw = bit_cast<Raw>(value);
-    if constexpr (is_float<T>) {
+    if constexpr (is_same<T, float>) {  // The same, in half the integer instructions.
+      const auto plain = bit_cast<Bits>(hardware::with_plain_nan(value));
+      return plain < sign ? sign + plain : -plain;
+    } else if constexpr (is_float<T>) {
       const Bits size = raw & ~sign;
       return size > infinite ? greatest : raw == size ? sign + size : sign - size;
     } else {

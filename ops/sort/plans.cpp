@@ -246,7 +246,7 @@ Plan radix_plan(const Config& c, const Problem& p) {
 Algorithm by_radix_sort() {
   return {
       .name = "radix",
-      .space = {{"bits", {6, 8, 11}, 8}, {"threads", {256, 512}}, {"each", {6, 12, 16, 22}, 16}},
+      .space = {{"bits", {6, 8, 11}, 8}, {"threads", {256, 512}}, {"each", {6, 12, 16, 22}, 12}},
       .valid =
           [](const Config& c, const Problem& p) {
             const Job job(p);
