@@ -44,6 +44,7 @@ bool fits(const Config& c, const Problem& p) {
   // a whole warp, to have as many labels in flight as it can.
   const std::int64_t registers = c["each"] * (p.dtype(scores) == DType::float64 ? 4 : 2);
   return registers <= 64 && c["threads"] * registers <= 16384 &&
+         (c["threads"] > 64 || p.numel(scores) <= 1024) &&
          c["each"] <= std::max<std::int64_t>(next_power_of_two(classes(p)) / 8, 1) &&
          32 * c["each"] >= std::min<std::int64_t>(classes(p), 128);
 }

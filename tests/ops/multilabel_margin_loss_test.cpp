@@ -102,6 +102,27 @@ TEST_F(MarginLoss, EveryCandidateIsRightOnStridedRows) {
   expect_every_candidate_right(float64, {11, 7}, Reduction::sum, Strides::reversed);
 }
 
+TEST_F(MarginLoss, ManyLabelsKeepTheirAccuracyAndTheirSpecialValues) {
+  restart(Mode::default_plan);
+  constexpr std::int64_t classes = 200;
+  // Where two values go, and what they are. Classes 0 to 29 are the labels.
+  const std::vector<std::pair<int, double>> rows{{0, 5000},       {0, NAN},      {0, INFINITY},
+                                                 {0, -INFINITY},  {50, NAN},     {50, INFINITY},
+                                                 {50, -INFINITY}, {50, 0x1p100}, {29, INFINITY}};
+  std::vector<double> scores = random_values(std::ssize(rows) * classes);
+  for (double& score : scores) score = 5000 + std::round(score * 64) / 64;
+  std::vector<double> labels(scores.size(), -1);
+  for (std::int64_t row = 0; row < std::ssize(rows); ++row) {
+    std::fill_n(&scores[row * classes + rows[row].first], 2, rows[row].second);
+    std::iota(&labels[row * classes], &labels[row * classes + 30], 0);
+  }
+  const Array x({std::ssize(rows), classes}, float32, scores);
+  const Array target(x.sizes(), int64, labels);
+  const Array loss({x.size(0)}, float32);
+  multilabel_margin_loss(x, target, Reduction::none, loss);
+  EXPECT_TRUE(all_close(loss.read(), reference(x, target, Reduction::none).loss, 1e-6));
+}
+
 TEST_F(MarginLoss, CountsLabelsAsPyTorchDoesOnCuda) {
   restart(Mode::default_plan);
   const std::vector x{.1, .2, .4, .8};
