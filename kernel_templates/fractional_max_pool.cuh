@@ -14,18 +14,19 @@ struct Plane {
 
 template <class Index>
 struct Position {
-  Index t, h, w;
+  Index t, h, w, number;
   bool exists;
 };
 
 // Past the end, a tile repeats the last plane and position, so that its loads need no masks.
-template <int Axis, class V>
+// Where the tensors are `dense`, the channel counts on through the batches.
+template <int Axis, class Config, class V>
 __forceinline__ auto planes_of(const V& output, auto tile) {
   using Index = typename V::Index;
   const Index count = output.size(0) * output.size(1);
   const auto locate = [&](Index wanted) {
     const Index plane = min(wanted, count - 1);
-    const Index batch = output.quotient(plane, 1);
+    const Index batch = Config::dense ? 0 : output.quotient(plane, 1);
     return Plane<Index>{batch, plane - batch * output.size(1), wanted < count};
   };
   return map(locate, coordinates<Axis, Index>(tile));
@@ -39,7 +40,7 @@ __forceinline__ auto positions_of(const V& output, auto tile) {
     const Index position = min(wanted, count - 1);
     const Index line = output.quotient(position, 4);
     const Index t = Dims == 3 ? output.quotient(line, 3) : 0;
-    return Position<Index>{t, line - t * output.size(3), position - line * output.size(4),
+    return Position<Index>{t, line - t * output.size(3), position - line * output.size(4), position,
                            wanted < count};
   };
   return map(locate, coordinates<Axis, Index>(tile));
@@ -92,7 +93,7 @@ __global__ void __launch_bounds__(Config::threads)
   constexpr int dims = Config::dims;
   const auto tile = Tile<Config, Config::planes, Config::positions>::at(
       int64{program_id(2)} * program_count(1) + program_id(1), program_id(0));
-  const auto planes = planes_of<0>(values, tile);
+  const auto planes = planes_of<0, Config>(values, tile);
   const auto positions = positions_of<1, dims>(values, tile);
 
   const auto pool = [&](auto plane, auto at) {
@@ -112,16 +113,18 @@ __global__ void __launch_bounds__(Config::threads)
   };
   const auto write = [&](auto plane, auto at, Winner<T, Index> winner) {
     if (!plane.exists || !at.exists) return;
-    values(plane.batch, plane.channel, at.t, at.h, at.w) =
-        static_cast<ElementOf<decltype(values)>>(winner.value);
-    if constexpr (Config::with_indices)
-      indices(plane.batch, plane.channel, at.t, at.h, at.w) = winner.index;
+    const auto place_in = [&](const auto& view) -> auto& {
+      return Config::dense ? view.data[plane.channel * values.template numel<2>() + at.number]
+                           : view(plane.batch, plane.channel, at.t, at.h, at.w);
+    };
+    place_in(values) = static_cast<ElementOf<decltype(values)>>(winner.value);
+    if constexpr (Config::with_indices) place_in(indices) = winner.index;
   };
 
   if constexpr (Config::turned) {
     const auto turned = transpose(tile);
     const auto winners =
-        map(pool, planes_of<1>(values, turned), positions_of<0, dims>(values, turned));
+        map(pool, planes_of<1, Config>(values, turned), positions_of<0, dims>(values, turned));
     for_each(write, planes, positions, transpose(winners));
   } else {
     for_each(write, planes, positions, map(pool, planes, positions));

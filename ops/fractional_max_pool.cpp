@@ -26,6 +26,19 @@ Operand alpha(const Problem& p, int dim) {
   return Operand::literal(static_cast<float>(room) / static_cast<float>(gaps));
 }
 
+/// Whether addresses need no batch, nor the outputs' any coordinate. They are much of the work.
+bool is_dense(const Problem& p) {
+  const auto has_even_planes = [&](int i) {
+    return p.size(i, 0) == 1 ||
+           (p.size(i, 1) > 1 && p.stride(i, 0) == p.size(i, 1) * p.stride(i, 1));
+  };
+  const auto is_contiguous = [&](int i) {
+    return TensorView(nullptr, p.dtype(i), p.sizes(i), p.strides(i)).is_contiguous();
+  };
+  return has_even_planes(image) && has_even_planes(samples) && is_contiguous(maxima) &&
+         (p.argument_count() <= indices || is_contiguous(indices));
+}
+
 bool has_few_loads(const Config& c, const Problem& p) {
   return c["each"] == 1 || c["each"] * p.value(depth) * p.value(height) * p.value(width) <= 72;
 }
@@ -42,6 +55,7 @@ Plan plan(const Config& c, const Problem& p, std::int64_t tile_positions, bool t
                      {"planes", tile_planes},
                      {"positions", tile_positions},
                      {"turned", turned},
+                     {"dense", is_dense(p)},
                      {"with_indices", with_indices},
                      {"dims", p.size(samples, 2)},
                      {"depth", p.value(depth)},
@@ -79,12 +93,12 @@ Algorithm along_planes() {
            (c["each"] == 1 || tile_planes <= next_power_of_two(planes(p)));
   };
   const auto prefer = [](const Problem& p) {
-    return Config{{"positions", next_power_of_two(std::min<std::int64_t>(positions(p) / 4, 1024))}};
+    return Config{{"positions", next_power_of_two(std::min<std::int64_t>(positions(p) / 8, 128))}};
   };
   return {"planes",
-          {{"threads", {128, 256, 512}, 256},
+          {{"threads", {128, 256}},
            {"each", {1, 2, 4, 8}, 4},
-           {"positions", {4, 32, 64, 128, 256, 512, 1024}}},
+           {"positions", {4, 32, 64, 128, 256, 1024}}},
           valid,
           prefer,
           [](const Config& c, const Problem& p) { return plan(c, p, c["positions"], false); }};
