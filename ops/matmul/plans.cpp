@@ -153,11 +153,11 @@ Config usual_for_warps(const Problem& p) {
   const Config c = usual_tiling(shape, 16, most, most);
   const std::int64_t area = c["rows"] * c["cols"];
   // A skinny product needs as many bytes in flight as it can have.
-  const std::int64_t line_bytes = is_skinny(shape) ? 128 : 64;
+  const std::int64_t line_bytes = !is_skinny(shape) ? 64 : area <= 1024 ? 256 : 128;
   return c.with(
       {{"depth",
         std::max(std::min(line_bytes / shape.element, next_power_of_two(shape.depth)), 16L)},
-       {"stages", is_skinny(shape) ? 4 : 3},
+       {"stages", line_bytes == 128 ? 4 : 3},
        {"warps", area < 1024        ? 1
                  : area < 128 * 128 ? 4
                                     : 8},
@@ -184,7 +184,7 @@ Algorithm by_warps() {
   return {.name = "mma",
           .space = {{"rows", {16, 32, 64, 128}},
                     {"cols", {16, 32, 64, 128, 256}},
-                    {"depth", {16, 32, 64}},
+                    {"depth", {16, 32, 64, 128, 256}},
                     {"stages", {2, 3, 4}},
                     {"warps", {1, 4, 8}},
                     {"packs", {0, 1}},
@@ -197,8 +197,10 @@ Algorithm by_warps() {
                 // Beside Hopper's, it has a chance only with a tile that is smaller than those.
                 if (has_warpgroups(shape) && std::min({c["rows"], c["cols"]}) > 32) return false;
                 if (has_warpgroups(shape) && std::min(shape.rows, shape.cols) > 512) return false;
+                // Memory serves long runs faster, and a skinny tile has room for them.
+                const std::int64_t longest = is_skinny(shape) && area <= 1024 ? 512 : 128;
                 return (c["warps"] == 1 ? area < 1024 : area >= 256 * c["warps"]) &&
-                       c["depth"] * shape.element <= 128 &&
+                       c["depth"] * shape.element <= longest &&
                        (c["depth"] * shape.element >= 64 || shape.depth <= 16) &&
                        (c["packs"] == 0 || can_pack(p)) && suits(c, shape, 16);
               },
