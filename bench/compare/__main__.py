@@ -16,7 +16,7 @@ SUITE = [Path(__file__).parents[1] / name for name in ("workloads.json", "extra.
 PEERS = ["eager", "compile", "floor", "triton"]
 
 
-def measure(chosen: list[cases.Case], peers: list[str]) -> report.Results:
+def measure(chosen: list[cases.Case], peers: list[str], is_suite: bool) -> report.Results:
     results: report.Results = {
         "machine": {
             "": torch.cuda.get_device_name(),
@@ -27,7 +27,10 @@ def measure(chosen: list[cases.Case], peers: list[str]) -> report.Results:
         }
     }
     quick = [peer for peer in peers if peer != "compile"]
-    measurements = [Measurement(case, quick if sweep.has(case) else peers) for case in chosen]
+    measurements = [
+        Measurement(case, quick if is_suite and case["name"] not in report.TARGETS else peers)
+        for case in chosen
+    ]
     for step in (Measurement.check_and_time_the_host, Measurement.time_the_device):
         for measurement in measurements:
             try:
@@ -98,7 +101,7 @@ def main() -> int:
             tiletune.configure(
                 cache=Path(empty, "cache.sqlite"), shipped_caches=[], mode="tune", device="cuda"
             )
-            results = measure(chosen, options.peers)
+            results = measure(chosen, options.peers, options.files is SUITE)
 
     (options.output / "performance.json").write_text(json.dumps(results, indent=1) + "\n")
     (options.output / "performance.md").write_text(report.markdown(results))

@@ -140,9 +140,8 @@ def call_of(case: Case, function: Function, inputs: Sequence[torch.Tensor]) -> C
     if case["op"].startswith("fractional_max_pool"):
         leaves[1].requires_grad_(False)
     result = as_tuple(function(*leaves))[0]
-    # Small integers, which are the same in every type.
-    generator = torch.Generator(result.device).manual_seed(1)
-    seed = torch.randint(1, 5, result.shape, generator=generator, device=result.device)
+    # Small integers, which are the same in every type and on every device.
+    seed = (torch.arange(result.numel(), device=result.device) % 7 // 2 + 1).view(result.shape)
     wanted = [x for x in leaves if x.requires_grad]
     return partial(torch.autograd.grad, result, wanted, seed.to(result.dtype), retain_graph=True)
 

@@ -32,7 +32,9 @@ def check(case: cases.Case, ours: cases.Function, inputs: Sequence[torch.Tensor]
     wide = torch.float32 if is_pool and inputs[0].dtype != torch.float64 else torch.float64
     widened = [x.to(wide) if x.is_floating_point() else x for x in inputs]
     if case["op"] == "multilabel_margin_loss" and cases.is_backward(case):
-        widened = list(inputs)  # So does a term's rounding choose whether it counts.
+        # So does a term's rounding choose whether it counts. On CUDA, PyTorch scales a row with no
+        # barrier after adding its last label's gradient, and now and then loses that.
+        widened = [x.cpu() for x in inputs]
     results = cases.as_tuple(cases.call_of(case, ours, inputs)())
     references = cases.as_tuple(cases.call_of(case, cases.theirs(case), widened)())
 
@@ -49,4 +51,4 @@ def check(case: cases.Case, ours: cases.Function, inputs: Sequence[torch.Tensor]
         if (case["op"] in SUMS or cases.is_backward(case)) and got.is_floating_point():
             relative = max(torch.finfo(got.dtype).eps, 1e-5)
             tolerances = {"rtol": relative, "atol": relative * expected.abs().mean().item()}
-        torch.testing.assert_close(got, expected.to(got.dtype), equal_nan=True, **tolerances)  # type: ignore[arg-type]
+        torch.testing.assert_close(got, expected.to(got), equal_nan=True, **tolerances)  # type: ignore[arg-type]

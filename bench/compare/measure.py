@@ -27,7 +27,7 @@ class Measurement:
             return
         theirs = cases.theirs(self._case)
         inputs = self._inputs()
-        first_calls = {"tiletune": timing.first_call_seconds(self._call(ours, inputs))}
+        first_calls = {"tiletune": timing.seconds_of(self._call(ours, inputs))}
         check(self._case, ours, inputs)
         results = cases.as_tuple(self._call(ours, inputs)())
 
@@ -41,7 +41,7 @@ class Measurement:
             self._functions["compile"] = torch.compile(
                 wrapper, mode="max-autotune-no-cudagraphs", dynamic=False
             )
-            first_calls["compile"] = timing.first_call_seconds(
+            first_calls["compile"] = timing.seconds_of(
                 self._call(self._functions["compile"], inputs)
             )
 

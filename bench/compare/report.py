@@ -1,6 +1,7 @@
 """The results as a terminal table, a page and a chart."""
 
 import csv
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,14 @@ with (Path(__file__).parents[1] / "targets.csv").open() as _file:
 METHOD = """\
 - **Device time** is the summed CUPTI duration of all that one call runs on the GPU: the median of
   15 calls, interleaved with the peers', with L2 evicted before each by reading 256 MiB.
-- **compile** is `torch.compile(mode="max-autotune-no-cudagraphs", dynamic=False)`.
+- **compile** is `torch.compile(mode="max-autotune-no-cudagraphs", dynamic=False)`. It is slow
+  to start, so of the project's own cases it runs those that have a target.
 - The **floor** is the best of three plain kernels that read and write as many bytes as the case
   must. It is a measurement and not a bound.
 - A **ratio** is tiletune's time over the other's, so below 1 is a win. The **peer** is the faster
   of eager and compile. A **target** is the most that a ratio may be, from `bench/targets.csv`.
 - **Host time** is that of a warm call, output allocated: the median of interleaved bursts of 200
-  calls, before any profiler has run.
+  calls, or of 50 ms if that is fewer, before any profiler has run.
 - The **first call** is on an empty cache. Cases share the worker, and share binaries where their
   layouts agree.
 - Each result is first checked against PyTorch in float64."""
@@ -106,6 +108,21 @@ def host_table(results: Results) -> Table:
     ]
 
 
+def _summary(results: Results) -> list[str]:
+    targeted = [case for case in _timed(results) if case["name"] in TARGETS]
+    if not targeted or not all("eager" in case["device_us"] for case in targeted):
+        return []
+    eager, peer = (
+        1 / statistics.geometric_mean(_ratio(case, against) or 0 for case in targeted)
+        for against in ("eager", "peer")
+    )
+    held = sum(_verdict(case).endswith("holds") for case in targeted)
+    return [
+        f"Of {len(targeted)} cases with a target, {held} hold. In geometric mean, tiletune is "
+        f"{eager:.2f} times as fast as eager, and {peer:.2f} times as fast as the faster peer."
+    ]
+
+
 def _machine(results: Results) -> str:
     return ", ".join(f"{name} {value}".strip() for name, value in results["machine"].items())
 
@@ -140,6 +157,7 @@ def terminal(results: Results) -> str:
             _machine(results),
             aligned(device_table(results)),
             aligned(host_table(results)),
+            *_summary(results),
             *sweep.summary(results["cases"]),
             *_notes(results),
         ]
@@ -157,6 +175,7 @@ def markdown(results: Results) -> str:
     parts = [
         "# Performance",
         f"From one run of `scripts/benchmark`, which writes this page: {_machine(results)}.",
+        *_summary(results),
         "![Device time over the floor's](performance.svg)",
         "## On the device",
         piped(device_table(results)),
@@ -184,7 +203,8 @@ def draw_charts(results: Results, directory: Path) -> None:
 def _bars(results: Results) -> Any:
     from matplotlib.figure import Figure
 
-    timed = [case for case in _timed(results) if not case.get("backward")]
+    forward = [case for case in _timed(results) if not case.get("backward")]
+    timed = [case for case in forward if "compile" in case["device_us"]] or forward
     figure = Figure(figsize=(8, 1.2 + 0.42 * len(timed)), layout="constrained")
     axes = figure.subplots()
     base = "floor" if all("floor" in case["device_us"] for case in timed) else "tiletune"

@@ -1,5 +1,6 @@
 """Device time from CUPTI, by way of PyTorch's profiler, and host time from the clock."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -10,6 +11,7 @@ from compare.floor import evictor
 
 Call = Callable[[], object]
 RUNS = 15
+BURST_SECONDS = 0.05
 
 
 def device_microseconds(calls: Mapping[str, Call]) -> dict[str, float]:
@@ -40,19 +42,22 @@ def device_microseconds(calls: Mapping[str, Call]) -> dict[str, float]:
 
 def host_microseconds(calls: Mapping[str, Call], bursts: int = 101) -> dict[str, float]:
     """In interleaved bursts, short enough that the launch queue never fills."""
-    burst = 200
+    sizes = {
+        name: min(200, math.ceil(BURST_SECONDS / seconds_of(call))) for name, call in calls.items()
+    }
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(bursts):
         for name, call in calls.items():
             torch.cuda.synchronize()
             start = time.perf_counter()
-            for _ in range(burst):
+            for _ in range(sizes[name]):
                 call()
-            times[name].append((time.perf_counter() - start) * 1e6 / burst)
+            times[name].append((time.perf_counter() - start) * 1e6 / sizes[name])
     return {name: statistics.median(values) for name, values in times.items()}
 
 
-def first_call_seconds(call: Call) -> float:
+def seconds_of(call: Call) -> float:
+    """Of one call, until the GPU has finished it."""
     torch.cuda.synchronize()
     start = time.perf_counter()
     call()
