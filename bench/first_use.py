@@ -11,41 +11,36 @@ import subprocess
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 ROOT = Path(__file__).parents[1]
 FIRST_USE_BUDGET = "5"
 
 
-class Case(NamedTuple):
-    over_best: list[float]
-    """Each cold tuning's winner over the best, both as the exhaustive search timed them."""
-    seconds: list[float]
-
-
 def measure(
     program: Path, workload: Path, only: str, repeats: int, environment: Mapping[str, str]
-) -> dict[str, Case]:
+) -> dict[str, list[float]]:
+    """Each first use's winner over the best, both as the exhaustive search timed them."""
     with tempfile.TemporaryDirectory() as directory:
 
         def tune_offline(cache: str, *arguments: str | Path) -> Any:
             command = [program, *arguments, "--json", "--cache", Path(directory, cache)]
             return json.loads(subprocess.check_output(command, env=environment))
 
+        def run(cache: str, *options: str) -> dict[str, Any]:
+            rows = tune_offline(cache, "run", workload, "--only", only, *options)["cases"]
+            return {row["id"]: row for row in rows}
+
         everything = ["--search", "exhaustive", "--max-candidates", "1000000", "--budget", "1e6"]
-        problems = tune_offline("all", "run", workload, "--only", only, *everything)["cases"]
+        problems = run("all", *everything)
+        first_uses = [run(str(n), "--budget", FIRST_USE_BUDGET) for n in range(repeats)]
         cases = {}
-        for problem in problems:
-            trials = tune_offline("all", "explain", problem["id"])["candidates"]
+        for number, problem in problems.items():
+            trials = tune_offline("all", "explain", number)["candidates"]
             times = {t["candidate"]: t["microseconds"] for t in trials if t["status"] == "ok"}
-            exactly = "^" + "".join(c if c.isalnum() else "\\" + c for c in problem["name"]) + "$"
-            case = cases[f"{problem['name']} {problem['kernel']}"] = Case([], [])
-            for repeat in range(repeats):
-                options = ["--only", exactly, "--budget", FIRST_USE_BUDGET]
-                cold = tune_offline(f"{problem['id']}-{repeat}", "run", workload, *options)
-                own = next(row for row in cold["cases"] if row["id"] == problem["id"])
-                case.over_best.append(times[own["winner"]] / min(times.values()))
-                case.seconds.append(own["seconds"])
+            cases[f"{problem['name']} {problem['kernel']}"] = [
+                times[rows[number]["winner"]] / min(times.values()) for rows in first_uses
+            ]
         return cases
 
 
@@ -58,14 +53,13 @@ def main() -> None:
     options = parser.parse_args()
 
     cases = measure(options.program, options.workload, options.only, options.repeats, os.environ)
-    print(f"{'case':60} {'over the best':>14} {'worst/best':>11} {'seconds':>8}")
-    for name, (ratios, seconds) in cases.items():
-        mean, range_ = statistics.geometric_mean(ratios), max(ratios) / min(ratios)
-        print(f"{name:60} {mean:14.3f} {range_:11.3f} {statistics.median(seconds):8.2f}")
-    mean = statistics.geometric_mean(x for case in cases.values() for x in case.over_best)
-    range_ = max(max(case.over_best) / min(case.over_best) for case in cases.values())
-    median = statistics.median(x for case in cases.values() for x in case.seconds)
-    print(f"{'all: geometric mean, greatest, median':60} {mean:14.3f} {range_:11.3f} {median:8.2f}")
+    print(f"{'case':60} {'over the best':>14} {'worst/best':>11}")
+    means = [statistics.geometric_mean(ratios) for ratios in cases.values()]
+    ranges = [max(ratios) / min(ratios) for ratios in cases.values()]
+    rows = list(zip(cases, means, ranges, strict=True))
+    rows.append(("all: geometric mean, greatest", statistics.geometric_mean(means), max(ranges)))
+    for name, mean, range_ in rows:
+        print(f"{name:60} {mean:14.3f} {range_:11.3f}")
 
 
 if __name__ == "__main__":

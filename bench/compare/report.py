@@ -116,10 +116,12 @@ def _summary(results: Results) -> list[str]:
         1 / statistics.geometric_mean(_ratio(case, against) or 0 for case in targeted)
         for against in ("eager", "peer")
     )
+    first_call = statistics.median(case["first_call_s"]["tiletune"] for case in targeted)
     held = sum(_verdict(case).endswith("holds") for case in targeted)
     return [
         f"Of {len(targeted)} cases with a target, {held} hold. In geometric mean, tiletune is "
-        f"{eager:.2f} times as fast as eager, and {peer:.2f} times as fast as the faster peer."
+        f"{eager:.2f} times as fast as eager, and {peer:.2f} times as fast as the faster peer. "
+        f"Their median first call takes {first_call:.2f} s."
     ]
 
 

@@ -110,7 +110,7 @@ def test_the_first_use_benchmark_compares_winners(tuning):
     figures = measure(
         TUNE_OFFLINE, ROOT / "examples/workload.json", "scale.*1000", 2, environment()
     )
-    [(name, case)] = figures.items()
+    [(name, ratios)] = figures.items()
     assert name.startswith("scale")
-    assert len(case.over_best) == len(case.seconds) == 2
-    assert min(case.over_best) >= 1
+    assert len(ratios) == 2
+    assert min(ratios) >= 1
