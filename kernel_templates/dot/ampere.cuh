@@ -20,9 +20,10 @@ __forceinline__ unsigned shared_address(const void* address) {
 /// The emulator stops here if the launch has less dynamic shared memory.
 __forceinline__ void require_shared(long /*bytes*/) {}
 
-/// Starts to copy the first `valid` of `Bytes` to shared memory, and to zero the rest.
+/// Starts to copy `Bytes` to shared memory, or else to zero them.
 template <int Bytes>
-__forceinline__ void start_copy(void* to, const void* from, int valid) {
+__forceinline__ void start_copy(void* to, const void* from, bool copies) {
+  const int valid = copies ? Bytes : 0;
   if constexpr (Bytes == 16) {  // Only this width can pass L1 by.
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :

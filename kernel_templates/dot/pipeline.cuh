@@ -22,29 +22,37 @@ __forceinline__ void copy_async(S& tile, const V& view, int64 first_row, int64 f
   constexpr unsigned vectors = S::lines * across;
   constexpr int rounds = ceil_div(vectors, Threads);
 
-#pragma unroll(bytes == 16 ? rounds : 2)
-  for (int round = 0; round < rounds; ++round) {
+  const auto copy = [&](int round, bool may_be_cut) {
     const unsigned n = threadIdx.x % Threads + round * Threads;
-    if (vectors % Threads != 0 && n >= vectors) break;
+    if (vectors % Threads != 0 && n >= vectors) return;
     const auto line = static_cast<int>(n / across);
     const auto position = static_cast<int>(n % across * vec);
     const Index row = static_cast<Index>(first_row) + (along == 0 ? position : line);
     const Index col = static_cast<Index>(first_col) + (along == 0 ? line : position);
     const bool is_inside = (row < view.size(0)) & (col < view.size(1));
     const Index left = view.size(along) - (along == 0 ? row : col);
-    const bool is_whole = vec == 1 || (along == 1 && V::Layout::multiple % vec == 0) || left >= vec;
-    const int valid = !is_inside ? 0 : is_whole ? vec : static_cast<int>(left);
+    const int valid = !is_inside ? 0 : !may_be_cut || left >= vec ? vec : static_cast<int>(left);
     const T* const from = is_inside ? &view(row, col) : view.data;
     T* const to = tile.at(line, position);
 
     if constexpr (hardware::is_ampere && bytes >= 4) {
-      hardware::start_copy<bytes>(to, from, valid * sizeof(T));
+      if (!may_be_cut || valid == vec) return hardware::start_copy<bytes>(to, from, is_inside);
     } else if (valid == vec) {
-      Vector<T, vec>::template load<bytes>(from).template store<bytes>(to);
-    } else {
-#pragma unroll 1
-      for (int k = 0; k < vec; ++k) to[k] = k < valid ? from[k] : T{};
+      return Vector<T, vec>::template load<bytes>(from).template store<bytes>(to);
     }
+#pragma unroll 1
+    for (int k = 0; k < vec; ++k) to[k] = k < valid ? from[k] : T{};
+  };
+
+  // A copy of part of a vector counts as a read of all of it, which may be past the tensor's end.
+  constexpr bool is_whole = vec == 1 || (along == 1 && V::Layout::multiple % vec == 0);
+  const Index end = static_cast<Index>(along == 0 ? first_row : first_col) + S::length;
+  if (!is_whole && view.size(along) % vec != 0 && end > view.size(along)) {
+#pragma unroll 1
+    for (int round = 0; round < rounds; ++round) copy(round, true);
+  } else {
+#pragma unroll(bytes == 16 ? rounds : 2)
+    for (int round = 0; round < rounds; ++round) copy(round, false);
   }
 }
 

@@ -41,14 +41,14 @@ const T* from_lanes(const T& own) {
 }
 
 template <int Bytes>
-void start_copy(void* to, const void* from, int valid) {
+void start_copy(void* to, const void* from, bool copies) {
   struct alignas(Bytes) Word {};
   aligned<Word>(to);
   aligned<const Word>(from);
   memset(to, 0xff, Bytes);
   defer(emulator::Queue::copies, [=] {
     memset(to, 0, Bytes);
-    memcpy(to, from, valid);
+    if (copies) memcpy(to, from, Bytes);
   });
 }
 
