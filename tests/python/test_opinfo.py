@@ -74,7 +74,11 @@ def compare(op, sample):
     expected = op(sample.input, *sample.args, **sample.kwargs)
     if sample.kwargs.keys() & {"rounding_mode", "alpha"} or op.name in ROUNDS_ON_THE_WAY:
         # Here PyTorch rounds 16-bit steps along the way. We compute in float32 and round once.
-        wide = op(widened(sample.input), *map(widened, sample.args), **sample.kwargs)
+        options = dict(sample.kwargs)
+        input = sample.input
+        if options.get("dtype") in (torch.float16, torch.bfloat16):
+            input = input.to(options.pop("dtype"))
+        wide = op(widened(input), *map(widened, sample.args), **options)
         expected = wide.to(expected.dtype)
     if op.name in ("sort", "argsort"):
         # PyTorch may leave ties in any order, unless asked not to.
