@@ -76,9 +76,10 @@ def main() -> int:
     )
     parser.add_argument(
         "--results",
+        nargs="+",
         type=Path,
         metavar="FILE",
-        help="report an earlier run's JSON, and measure nothing",
+        help="report the JSON of earlier runs, and measure nothing",
     )
     options = parser.parse_args()
 
@@ -90,7 +91,7 @@ def main() -> int:
     except (OSError, ValueError, re.error) as error:
         parser.error(f"cannot run {' '.join(map(str, options.files))}: {error}")
     if options.results:
-        results = json.loads(options.results.read_text())
+        results = report.joined([json.loads(file.read_text()) for file in options.results], listed)
     elif not chosen:
         parser.error(f"no case's name matches {options.only}")
     elif not torch.cuda.is_available():

@@ -28,7 +28,24 @@ METHOD = """\
   calls, or of 50 ms if that is fewer, before any profiler has run.
 - The **first call** is on an empty cache. Cases share the worker, and share binaries where their
   layouts agree.
+- A peer that takes more than a second a call is timed once, by the host's clock.
 - Each result is first checked against PyTorch in float64."""
+
+
+def joined(runs: list[Results], suite: list[dict[str, Any]]) -> Results:
+    """Parts of a suite, in its order. A later case replaces an earlier one, and names its card."""
+    machine = runs[0]["machine"]
+    for run in runs:
+        if run["machine"] | {"": machine[""]} != machine:
+            raise SystemExit("the results are from different versions or hosts")
+        if run["machine"] != machine:
+            run["cases"] = [case | {"card": run["machine"][""]} for case in run["cases"]]
+    order = {case["name"]: place for place, case in enumerate(suite)}
+    cases = {case["name"]: case for run in runs for case in run["cases"]}.values()
+    return {key: value for run in runs for key, value in run.items()} | {
+        "machine": machine,
+        "cases": sorted(cases, key=lambda case: order.get(case["name"], len(order))),
+    }
 
 
 def _number(value: float | None, digits: int = 2) -> str:
@@ -57,6 +74,10 @@ def _verdict(case: dict[str, Any]) -> str:
     )
 
 
+def _title(case: dict[str, Any]) -> str:
+    return f"{case['name']} ({case['card']})" if "card" in case else str(case["name"])
+
+
 def _timed(results: Results) -> list[dict[str, Any]]:
     return [case for case in results["cases"] if case["status"] == "ok" and not sweep.has(case)]
 
@@ -75,7 +96,7 @@ def device_table(results: Results) -> Table:
         ]
     ] + [
         [
-            case["name"],
+            _title(case),
             *(_number(case["device_us"].get(name)) for name in names),
             _number(
                 (case["bytes_read"] + case["bytes_written"]) / case["device_us"]["tiletune"] / 1e3,
@@ -100,7 +121,7 @@ def host_table(results: Results) -> Table:
         ]
     ] + [
         [
-            case["name"],
+            _title(case),
             *(_number(case["host_us"].get(name)) for name in ("tiletune", "eager", "compile")),
             *(_number(case["first_call_s"].get(name)) for name in ("tiletune", "compile")),
         ]
@@ -130,7 +151,7 @@ def _machine(results: Results) -> str:
 
 
 def _notes(results: Results) -> list[str]:
-    notes = []
+    notes = list(results.get("remarks", []))
     if own := results.get("own_kernel_host_us"):
         notes.append(
             f"A warm call of a user's own kernel takes the host {own['tiletune']:.2f} µs "
@@ -176,7 +197,8 @@ def markdown(results: Results) -> str:
     swept = sweep.summary(results["cases"])
     parts = [
         "# Performance",
-        f"From one run of `scripts/benchmark`, which writes this page: {_machine(results)}.",
+        f"From `scripts/benchmark`, which writes this page: {_machine(results)}. "
+        "Each case ran with its peers in one process, on that card unless it names another.",
         *_summary(results),
         "![Device time over the floor's](performance.svg)",
         "## On the device",
@@ -224,7 +246,7 @@ def _bars(results: Results) -> Any:
             )
             axes.bar_label(bars, fmt="%.2f", fontsize=7, padding=2)
     axes.set_yticks(
-        range(len(timed)), [case["name"].replace("$", r"\$") for case in timed], fontsize=9
+        range(len(timed)), [_title(case).replace("$", r"\$") for case in timed], fontsize=9
     )
     axes.set(
         xlabel=f"Device time over that of {base} (shorter is faster)",

@@ -37,6 +37,22 @@ def test_the_performance_page_is_what_the_results_generate():
     assert report.markdown(results) == (ROOT / "docs/performance.md").read_text()
 
 
+def test_runs_are_joined_in_the_suites_order_and_name_another_card():
+    def run(card, *names, version=1):
+        return {"machine": {"": card, "CUDA": version}, "cases": [{"name": n} for n in names]}
+
+    suite = [{"name": name} for name in "abc"]
+    joined = report.joined([run("H200", "c", "a"), run("H100", "b", "a")], suite)
+    assert joined["machine"][""] == "H200"
+    assert [(case["name"], case.get("card")) for case in joined["cases"]] == [
+        ("a", "H100"),
+        ("b", "H100"),
+        ("c", None),
+    ]
+    with pytest.raises(SystemExit, match="different versions"):
+        report.joined([run("H100", "a"), run("H100", "b", version=2)], suite)
+
+
 def test_a_sweep_is_plotted_and_not_tabled(tmp_path):
     results = json.loads((ROOT / "docs/performance.json").read_text())
     for case in sweep.cases():
