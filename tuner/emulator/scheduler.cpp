@@ -1,5 +1,6 @@
 #include "tuner/emulator/scheduler.h"
 
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -42,6 +43,10 @@ context::stack_context map_stack() {
   return stack;
 }
 
+/// Null unless the program has AddressSanitizer.
+const auto unpoison = reinterpret_cast<void (*)(const void*, std::size_t)>(
+    dlsym(RTLD_DEFAULT, "__asan_unpoison_memory_region"));
+
 /// Mapping a stack costs far more than running most threads, so each host thread keeps its own.
 class Stacks {
  public:
@@ -52,7 +57,11 @@ class Stacks {
     return stack;
   }
 
-  static void deallocate(const context::stack_context& stack) { spare.list.push_back(stack); }
+  static void deallocate(const context::stack_context& stack) {
+    // AddressSanitizer does not forget the frames of a thread that was unwound.
+    if (unpoison != nullptr) unpoison(static_cast<char*>(stack.sp) - stack.size, stack.size);
+    spare.list.push_back(stack);
+  }
 
  private:
   struct Spare {
