@@ -13,10 +13,6 @@ namespace tiletune::hardware {
 /// Whether these instructions exist.
 inline constexpr bool is_ampere = __CUDA_ARCH__ >= 800;
 
-__forceinline__ unsigned shared_address(const void* address) {
-  return static_cast<unsigned>(__cvta_generic_to_shared(address));
-}
-
 /// The emulator stops here if the launch has less dynamic shared memory.
 __forceinline__ void require_shared(long /*bytes*/) {}
 

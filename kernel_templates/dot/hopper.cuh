@@ -45,11 +45,10 @@ __forceinline__ void arrive_expecting(uint64* barrier, int bytes) {
 }
 
 __forceinline__ void arrive_in_block(uint64* barrier, int rank) {
-  unsigned theirs;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;"
-      : "=r"(theirs)
-      : "r"(shared_address(barrier)), "r"(rank));
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" : : "r"(theirs) : "memory");
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];"
+               :
+               : "r"(address_in_block(barrier, rank))
+               : "memory");
 }
 
 /// Waits while the barrier is in a phase of this parity. The first phase is even.

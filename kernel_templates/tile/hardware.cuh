@@ -140,7 +140,19 @@ __forceinline__ void add_four_to_global(float* address, const float* values) {
 #endif
 }
 
+__forceinline__ unsigned shared_address(const void* address) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(address));
+}
+
 // Clusters need sm_90.
+__forceinline__ unsigned address_in_block(const void* address, int rank) {
+  unsigned theirs;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;"
+      : "=r"(theirs)
+      : "r"(shared_address(address)), "r"(rank));
+  return theirs;
+}
+
 __forceinline__ int cluster_rank() {
   int rank;
   asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
@@ -154,7 +166,7 @@ struct Mailbox {
   __forceinline__ void open() {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;"
                  :
-                 : "r"(local(this))
+                 : "r"(shared_address(this))
                  : "memory");
   }
 
@@ -162,7 +174,7 @@ struct Mailbox {
   __forceinline__ void send(int rank, unsigned* to, unsigned word) {
     asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
                  :
-                 : "r"(remote(to, rank)), "r"(word), "r"(remote(this, rank))
+                 : "r"(address_in_block(to, rank)), "r"(word), "r"(address_in_block(this, rank))
                  : "memory");
   }
 
@@ -171,7 +183,7 @@ struct Mailbox {
     if ((threadIdx.x | threadIdx.y | threadIdx.z) == 0) {
       asm volatile("mbarrier.arrive.expect_tx.relaxed.cluster.shared::cta.b64 _, [%0], %1;"
                    :
-                   : "r"(local(this)), "r"(bytes)
+                   : "r"(shared_address(this)), "r"(bytes)
                    : "memory");
     }
     for (unsigned has_all = 0; has_all == 0;) {
@@ -179,21 +191,12 @@ struct Mailbox {
           "{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], %2; "
           "selp.u32 %0, 1, 0, p; }"
           : "=r"(has_all)
-          : "r"(local(this)), "r"(round & 1)
+          : "r"(shared_address(this)), "r"(round & 1)
           : "memory");
     }
   }
 
  private:
-  __forceinline__ static unsigned local(const void* address) {
-    return static_cast<unsigned>(__cvta_generic_to_shared(address));
-  }
-  __forceinline__ static unsigned remote(const void* address, int rank) {
-    unsigned theirs;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(theirs) : "r"(local(address)), "r"(rank));
-    return theirs;
-  }
-
   uint64 barrier_;
 };
 
