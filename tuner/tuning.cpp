@@ -27,6 +27,11 @@ constexpr double patience_per_second = 3;
 // With no more patience than the least, this many times a plain copy of the bytes is good enough.
 constexpr double near_a_copy = 1.1;
 
+// Shares of the budget: for the search, and for the trials of its last batch. The final has the
+// rest.
+constexpr double search_share = 0.85;
+constexpr double last_trials_share = 0.1;
+
 // The fastest few are timed again, interleaved, so that drift favours none of them.
 constexpr std::size_t max_finalists = 5;
 constexpr double finalist_margin = 1.15;
@@ -95,11 +100,13 @@ class Tuning {
         .evaluate = [&](auto batch) { return evaluate(batch); },
         .limit = limit(),
         .patience = static_cast<std::size_t>(std::max(least_patience, patience)),
-        .time_spent = [&] { return seconds_since(start_) / std::max(budget_, 1e-9); },
+        .time_spent =
+            [&] { return seconds_since(start_) / std::max(search_share * budget_, 1e-9); },
         .good_enough =
             [&] { return patience > least_patience ? 0 : near_a_copy * copy_microseconds(); }};
     do {
       timer_changed_ = false;
+      copy_microseconds_ = 0;
       settings.strategy ? search(task, settings.strategy) : search(task, settings.search);
       if (is_offline_ && !timer_changed_) build_recalled_contenders();
     } while (timer_changed_);
@@ -125,7 +132,10 @@ class Tuning {
     return winner;
   }
 
-  double copy_microseconds() { return lab_.is_open() ? lab_.time_copy() : 0; }
+  double copy_microseconds() {
+    if (copy_microseconds_ == 0 && lab_.is_open()) copy_microseconds_ = lab_.time_copy();
+    return copy_microseconds_;
+  }
 
   const cache::Trial* rejection_of(std::size_t index) const {
     const auto trial = trials_.find(index);
@@ -215,7 +225,7 @@ class Tuning {
   void try_all(std::span<const std::size_t> batch) {
     const std::vector<Build> builds = build_all(batch);
     // What the budget was spent on compiling deserves its trial.
-    const auto deadline = std::max(deadline_, after(budget_ / 4));
+    const auto deadline = std::max(deadline_, after(last_trials_share * budget_));
     for (std::size_t i = 0; i < batch.size() && !timer_changed_ && !must_stop(deadline); ++i) {
       try_one(batch[i], builds[i]);
       if (is_offline_ && any_passed()) save(std::nullopt);
@@ -399,7 +409,7 @@ class Tuning {
   const bool is_offline_;
   const double budget_;
   const Clock::time_point start_ = Clock::now();
-  const Clock::time_point deadline_ = after(budget_);
+  const Clock::time_point deadline_ = after(search_share * budget_);
   const Builder builder_;
   Lab lab_;
   const std::vector<Candidate> candidates_;
@@ -411,6 +421,7 @@ class Tuning {
   std::vector<std::size_t> unsaved_;
   std::size_t usual_ = 0;
 
+  double copy_microseconds_ = 0;
   bool out_of_time_ = false;
   bool timer_changed_ = false;
 };
