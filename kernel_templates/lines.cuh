@@ -38,9 +38,13 @@ class Lines {
 
     const int tiles =
         static_cast<int>(ceil_div(length_ + (Config::shifted ? Spread::vec - 1 : 0), extent));
-    const int each = Config::held || Config::interleaved ? 1 : ceil_div(tiles, parts_);
+    const int each = Config::held          ? 1 + Config::parked
+                     : Config::interleaved ? 1
+                                           : ceil_div(tiles, parts_);
     first_ = part_ * each;
-    end_ = Config::held ? first_ + 1 : Config::interleaved ? tiles : smaller(first_ + each, tiles);
+    end_ = Config::held          ? first_ + each
+           : Config::interleaved ? tiles
+                                 : smaller(first_ + each, tiles);
   }
 
   __forceinline__ int64 length() const { return length_; }
@@ -78,10 +82,16 @@ class Lines {
     }
   }
 
-  /// For each line, `read(tile)` combined over this block's tiles.
+  /// For each line, `read(tile)` combined over this block's tiles. `read` may have combined each
+  /// thread's own values already.
   __forceinline__ auto accumulate(auto identity, auto operation, auto read) const {
     const auto of_tile = [&](int n) {
-      return reduce_in_thread<axis>(read(tile(n)), operation, identity);
+      const auto values = read(tile(n));
+      if constexpr (decltype(values)::axes == both_axes) {
+        return reduce_in_thread<axis>(values, operation, identity);
+      } else {
+        return values;
+      }
     };
     auto totals = full(edge(), identity);
     if constexpr (Config::held) {
@@ -121,7 +131,7 @@ class Lines {
       static_assert(width == 1);
       uint64* const posts =
           static_cast<uint64*>(partials_) + int64{group_} * 2 * parts_ * ceil_div(sizeof(T), 4);
-      then(look_back(posts, part_, parts_, own()(0, 0), operation, identity));
+      then(full(edge(), look_back(posts, part_, parts_, own()(0, 0), operation, identity)));
     }
   }
 

@@ -121,9 +121,9 @@ __global__ void __launch_bounds__(Config::threads)
   const auto write = [&](auto tile, const auto& values, const auto&, const auto& whole) {
     const auto& [normal, seed] = values;
     const auto [drift, stretch] = unzip(whole);
-    const T share = 1 / static_cast<T>(lines.length());
-    auto slope = seed - normal * (stretch * share);
-    if constexpr (is_given<decltype(means)>) slope -= drift * share;
+    const T per_element = 1 / static_cast<T>(lines.length());
+    auto slope = seed - normal * (stretch * per_element);
+    if constexpr (is_given<decltype(means)>) slope -= drift * per_element;
     store(dx, tile, slope * rstd);
   };
   lines.template summarize_and_map<Pair<T>>(read, summarize, write);

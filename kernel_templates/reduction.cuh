@@ -19,6 +19,9 @@ __global__ void __launch_bounds__(Config::threads)
       });
 }
 
+template <class Config>
+using Best = Conditional<Config::is_max != 0, Maximum, Minimum>;
+
 /// What loses to every `T`.
 template <class Config, class T>
 inline constexpr T loser = Config::is_max ? lowest<T>() : highest<T>();
@@ -29,8 +32,7 @@ __global__ void __launch_bounds__(Config::threads)
   constexpr auto fill = loser<Config, Compute<ElementOf<decltype(x)>>>;
   Lines<Config>(x, partials, parts)
       .reduce(
-          fill, Conditional<Config::is_max != 0, Maximum, Minimum>{},
-          [&](auto tile) { return load(x, tile, +fill); },
+          fill, Best<Config>{}, [&](auto tile) { return load(x, tile, +fill); },
           [&](auto edge, const auto& best) { store(y, edge, best); });
 }
 
@@ -50,9 +52,16 @@ __global__ void __launch_bounds__(Config::threads)
   using Entry = Placed<T, Place>;
   constexpr T fill = loser<Config, T>;
 
+  // A thread finds its best value and then where that is, in half the instructions of `better`.
   const auto read = [&](auto tile) {
-    return map([](T value, Place place) { return Entry{value, place}; }, load(x, tile, +fill),
-               coordinates<Config::axis, Place>(tile));
+    const auto values = load(x, tile, +fill);
+    const auto best = reduce_in_thread<Config::axis>(values, Best<Config>{}, fill);
+    const auto places =
+        map([](T value, T goal,
+               Place place) { return value == goal || value != value ? place : highest<Place>(); },
+            values, best, coordinates<Config::axis, Place>(tile));
+    return map([](T value, Place place) { return Entry{value, place}; }, best,
+               reduce_in_thread<Config::axis>(places, Minimum{}, highest<Place>()));
   };
   const auto better = [](Entry a, Entry b) {
     const Entry early = a.place < b.place ? a : b;

@@ -96,7 +96,8 @@ Rules in_a_cluster() {
   const auto prefer = [](const Shape& s, const Gpu&) -> Preference {
     const std::int64_t blocks =
         std::clamp<std::int64_t>(2 * held_elements(s) / block_capacity(s), 2, 8);
-    const std::int64_t each = (s.work == Work::scan ? 32 : s.most_elements()) / s.registers;
+    const bool has_room = 64 * s.length <= s.most_elements() * next_power_of_two(s.length);
+    const std::int64_t each = (has_room ? 64 : 32) / s.registers;
     return Config{{"threads", held_elements(s) / blocks / each},
                   {"vec", s.usual_vec()},
                   {"each", each},
@@ -124,18 +125,19 @@ Rules with_look_back() {
   return {"look_back",
           {{"threads", {128, 256, 512}, 256},
            vec_parameter(),
-           {"each", {16, 32, 48}, 48},
-           {"prefetches", {0, 1}, 1}},
+           {"each", {16, 32}, 16},
+           {"parked", {0, 1, 2}, 2}},
           [](const Shape& s, const Config& c) {
             Tiling tiling = Tiling::streamed(s, c, 1);
             tiling.is_held = true;
+            tiling.parked = c["parked"];
             return tiling;
           },
-          [](const Tiling& t, const Config&, const Gpu&) {
-            return t.shape.is_rows() && t.shape.length > 8192 && t.tiles() > 1 &&
-                           t.tiles() <= 1 << 20
-                       ? t.tiles()
-                       : 0;
+          [](const Tiling& t, const Config&, const Gpu& gpu) {
+            const std::int64_t parts = ceil_div(t.tiles(), 1 + t.parked);
+            const bool is_long = t.shape.is_rows() && t.shape.length > 8192 && parts > 1;
+            return is_long && parts <= 1 << 20 && 2 * t.parked_bytes() <= gpu.shared_bytes ? parts
+                                                                                           : 0;
           },
           [](const Shape& s, const Gpu&) -> Preference { return Config{{"vec", s.usual_vec()}}; },
           {looking_back}};
@@ -245,6 +247,7 @@ Plan make_plan(const LineKernel& kernel, const Tiling& t, std::int64_t parts,
                                                   {"padding", t.lines}}),
                              .grid = stage == finishing ? own.groups() : blocks,
                              .cluster = cluster,
+                             .shared_bytes = t.parked_bytes(),
                              .operands = operands});
   }
   return plan;

@@ -59,10 +59,10 @@ std::int64_t Shape::usual_vec() const {
 }
 
 // More than 32 are slow to compile. They pay where blocks wait for each other with too few bytes in
-// flight: in a scan, and with narrow elements.
+// flight: with narrow elements, and where a row is just past a power of two.
 std::int64_t Shape::most_elements() const {
-  if (work == Work::scan) return 48;
-  return element_bytes < 4 && is_rows() && work == Work::map && registers == 1 ? 64 : 32;
+  if (!is_rows() || work != Work::map || registers > 1) return 32;
+  return element_bytes < 4 ? 64 : 48;
 }
 
 Tiling Tiling::held(const Shape& shape, const Config& c, std::int64_t blocks) {
@@ -107,8 +107,9 @@ bool Tiling::is_sound() const {
   // A block of 1,024 threads has 64 registers for each. A scan that streams holds its next tile
   // too.
   const std::int64_t tiles_held = shape.work == Work::scan && !is_held ? 2 : 1;
-  const std::int64_t registers = elements * shape.registers * tiles_held;
-  if (elements > shape.most_elements() || registers > (threads == 1024 ? 32 : 64)) return false;
+  const std::int64_t held = std::min(elements, ceil_div(extent * lines, threads));
+  const std::int64_t registers = held * shape.registers * tiles_held;
+  if (held > shape.most_elements() || registers > (threads == 1024 ? 32 : 64)) return false;
 
   const std::int64_t across = shape.is_rows() ? along : threads / along;
   const std::int64_t row_length = next_power_of_two(shape.is_rows() ? shape.length : shape.count);
@@ -129,7 +130,7 @@ std::int64_t Tiling::tiles() const { return ceil_div(covered_length(shape, vec),
 
 Config Tiling::config() const {
   // A scan that streams fetches its first tile before it knows that it has one.
-  const bool is_exact = shape.length % extent == 0 && shape.count % lines == 0 &&
+  const bool is_exact = shape.length % (extent * (1 + parked)) == 0 && shape.count % lines == 0 &&
                         !is_shifted(shape, vec) && (is_held || shape.work != Work::scan);
   return {{"threads", threads},
           {"vec", vec},
@@ -140,6 +141,7 @@ Config Tiling::config() const {
           {"shifted", is_shifted(shape, vec)},
           {"unmasked", is_exact},
           {"held", is_held},
+          {"parked", parked},
           {"interleaved", shape.work == Work::reduce && !is_held},
           {"axis", shape.axis},
           {"row_dims", shape.row_dims},

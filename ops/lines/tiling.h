@@ -52,6 +52,8 @@ struct Tiling {
   std::int64_t tiles() const;
   std::int64_t groups() const { return ceil_div(shape.count, lines); }
 
+  std::int64_t parked_bytes() const { return parked * extent * lines * shape.summary_bytes; }
+
   /// The members of `Config` that describe the tile.
   Config config() const;
 
@@ -66,6 +68,8 @@ struct Tiling {
   /// What a thread would hold if the length were a power of two.
   std::int64_t elements;
   bool is_held;
+  /// How many more tiles a block holds, in shared memory.
+  std::int64_t parked = 0;
 };
 
 }  // namespace tiletune::ops::lines

@@ -36,6 +36,13 @@ TEST_F(Cumsum, EveryCandidateIsExactOnLongOddRows) {
               ElementsAre("block", "cluster", "look_back", "split", "stream"));
 }
 
+TEST_F(Cumsum, IsExactInPlaceWhereARowEndsAmongTheParkedTiles) {
+  for (const std::int64_t length : {65 * 4096, 66 * 4096, 66 * 4096 + 1}) {
+    const Array x = random_array({length}, DType::int32);
+    expect_default_plan([&] { cumsum(x, 0, x); }, {{x, map_lines(x, {0}, running_totals)}});
+  }
+}
+
 TEST_F(Cumsum, EveryCandidateIsExactDownColumns) {
   EXPECT_THAT(expect_exact({1100, 40}, 0, DType::float16, DType::float32),
               ElementsAre("block", "cluster", "split", "stream"));

@@ -52,6 +52,12 @@ TEST_F(Softmax, EveryCandidateIsRightOnLongOddRows) {
               ElementsAre("block", "cluster", "split", "stream"));
 }
 
+TEST_F(Softmax, ByDefaultIsRightOnRowsJustPastAPowerOfTwo) {
+  const Array x = random_array({2, 32769}, DType::float32);
+  const Array y(x.sizes(), x.dtype());
+  expect_default_plan([&] { softmax(x, 1, y); }, {{y, map_lines(x, {1}, shares), 3e-6}});
+}
+
 TEST_F(Softmax, EveryCandidateKeepsSubnormalsOnRowsThatFillTheirTiles) {
   Values values(2 * 8192, -90);
   values[5] = values[8192 + 8000] = 0;
