@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <climits>
+#include <map>
 
 #include "python/native/bindings.h"
 #include "tiletune/ops.h"
@@ -84,31 +85,67 @@ OperatorFunction function_named(std::string_view name) {
 }
 
 using Options = std::vector<std::int64_t>;
-/// Sizes, and a torch.dtype or a type's name.
-using ResultSpecs = std::vector<std::pair<std::vector<std::int64_t>, nb::object>>;
+
+/// Remembers what an operator's rule in Python says of its results, since asking costs as much as
+/// the rest of a warm call. The GIL guards it.
+class ResultShapes {
+ public:
+  /// Contiguous views of no memory. There are none if a type is not one of ours.
+  std::vector<TensorView> of(const Operands& operands, const nb::tuple& inputs,
+                             const Options& options, nb::handle rule) {
+    Options key;
+    key.reserve(32);
+    key.push_back(std::ssize(options));
+    key.insert(key.end(), options.begin(), options.end());
+    for (const TensorView& tensor : operands.tensors()) {
+      key.insert(key.end(), {static_cast<int>(tensor.dtype()), tensor.rank()});
+      key.insert(key.end(), tensor.sizes().begin(), tensor.sizes().end());
+    }
+    if (const auto known = known_.find(key); known != known_.end()) return known->second;
+
+    std::vector<TensorView> results;
+    for (const auto& [sizes, type] : nb::cast<Described>(rule(inputs, options))) {
+      const std::optional<DType> dtype = nb::isinstance<nb::str>(type)
+                                             ? parse_dtype(nb::cast<std::string_view>(type))
+                                             : Torch::get()->dtype_of(type);
+      if (!dtype) return {};
+      results.emplace_back(nullptr, *dtype, sizes);
+    }
+    if (known_.size() == capacity) known_.clear();
+    return known_[key] = results;
+  }
+
+ private:
+  /// Sizes, and a torch.dtype or a type's name.
+  using Described = std::vector<std::pair<std::vector<std::int64_t>, nb::object>>;
+  static constexpr std::size_t capacity = 1024;
+
+  std::map<Options, std::vector<TensorView>> known_;
+};
 
 class Operator {
  public:
   explicit Operator(const std::string& name) : name_(name), function_(function_named(name)) {}
 
-  nb::object run(const nb::tuple& inputs, const Options& options, double epsilon,
-                 const ResultSpecs& specs, nb::handle out) const {
+  nb::object run(const nb::tuple& inputs, const Options& options, double epsilon, nb::handle rule,
+                 nb::handle out) {
     Operands operands(name_);
-    if (!operands.add_all_plain(inputs) || !operands.is_plain(false)) return nb::none();
+    if (!operands.add_all_plain(inputs) || operands.tensors().size() != inputs.size() ||
+        !operands.is_plain(false))
+      return nb::none();
+    const std::vector<TensorView> shapes = shapes_.of(operands, inputs, options, rule);
+    if (shapes.empty()) return nb::none();
 
     nb::list results;
-    for (const auto& [sizes, type] : specs) {
-      const std::optional<DType> dtype = nb::isinstance<nb::str>(type)
-                                             ? parse_dtype(nb::cast<std::string_view>(type))
-                                             : Torch::get()->dtype_of(type);
-      if (!dtype) return nb::none();
+    for (const TensorView& shape : shapes) {
       if (out.is_none()) {
-        results.append(
-            operands.add_empty(sizes, TensorView(nullptr, *dtype, sizes).strides(), *dtype));
+        results.append(operands.add_empty(shape.sizes(), shape.strides(), shape.dtype()));
         continue;
       }
-      const bool is_ready = operands.add_plain(out) && operands.tensors().back().sizes() == sizes &&
-                            operands.tensors().back().dtype() == dtype;
+      const bool is_ready = operands.add_plain(out) &&
+                            operands.values().back().tensor() != nullptr &&
+                            operands.tensors().back().sizes() == shape.sizes() &&
+                            operands.tensors().back().dtype() == shape.dtype();
       if (!is_ready) return nb::none();
       Torch::get()->mark_written(out);
       results.append(out);
@@ -133,6 +170,7 @@ class Operator {
 
   std::string name_;
   OperatorFunction function_;
+  ResultShapes shapes_;
 };
 
 }  // namespace

@@ -106,7 +106,7 @@ class Operator:
         inputs: tuple[Any, ...],
         options: Sequence[int],
         epsilon: float,
-        results: Sequence[tuple[Sequence[int], object]],
+        results: Callable[[Any, Any], Sequence[tuple[Sequence[int], object]]],
         out: object,
         /,
     ) -> list[Any] | None: ...

@@ -26,7 +26,10 @@ Saves = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
 
 
 class Operator:
-    """`options` are its integer arguments, as python/native/operator.cpp reads them."""
+    """`options` are its integer arguments, as python/native/operator.cpp reads them.
+
+    `results` must depend on those, and on the inputs' shapes and types, alone.
+    """
 
     def __init__(self, name: str, results: Callable[[Sequence[Tensor], Sequence[int]], Results]):
         self.name = name
@@ -48,22 +51,23 @@ class Operator:
         self,
         inputs: tuple[Tensor, ...],
         options: Sequence[int],
-        epsilon: float = 0,
+        epsilon: float = 0.0,
         out: Any = None,
     ) -> list[Tensor]:
+        if not is_compiling() and (
+            results := self.native.run(inputs, options, epsilon, self.results, out)
+        ):
+            return results
         check_tensors(self.name, *inputs)
         if out is not None:
             check_tensors(self.name, out)
-        if not is_compiling():
-            specs = self.results(inputs, options)
-            if results := self.native.run(inputs, options, epsilon, specs, out):
-                return results
         if is_torch([*inputs, out]):
             return _torch_operators.run(self, inputs, options, epsilon, out)
+        specs = self.results(inputs, options)
         return _foreign.run_operator(self.name, self.native, inputs, options, epsilon, specs, out)
 
     def __call__(self, inputs: tuple[Tensor, ...], *options: int, out: Any = None) -> Tensor:
-        return self.all(inputs, options, out=out)[0]
+        return self.all(inputs, options, 0.0, out)[0]
 
 
 def write_results(name: str, results: list[Tensor], out: Sequence[Tensor] | None) -> list[Tensor]:
@@ -121,7 +125,8 @@ def retyped(inputs: Sequence[Tensor], options: Sequence[int]) -> Results:
 
 def result_type(name: str, input: Tensor, dtype: Any, out: Tensor | None, widens: bool) -> int:
     """What PyTorch makes of `dtype`, `out` and autocast. If it `widens`, integers become int64."""
-    check_tensors(name, input)
+    if not is_array(input):
+        check_tensors(name, input)
     if dtype is None and widens and is_array(out):
         dtype = getattr(out, "dtype", None)
     if dtype is None and out is None and is_autocast(input):

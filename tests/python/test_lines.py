@@ -173,3 +173,19 @@ def test_two_streams_at_once():
         assert total == x.sum()
         assert torch.equal(totals, x.cumsum(0))
         torch.testing.assert_close(shares, x.softmax(0), rtol=1e-12, atol=0)
+
+
+def test_each_result_has_its_own_shape_and_type_however_many_came_before():
+    for call in range(2400):
+        dtype = (torch.float32, torch.int16)[call % 2]
+        x = torch.empty(0, call // 4 % 300 + 1, 3, dtype=dtype, device=DEVICE)
+        keepdim = call % 4 < 2
+        got, expected = tt.amax(x, 2, keepdim), torch.amax(x, 2, keepdim)
+        assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+
+
+def test_a_number_is_no_tensor_as_a_weight_or_as_out():
+    x = randn(2, 4)
+    for call in (lambda: tt.rms_norm(x, 4, 2.0), lambda: tt.softmax(x, 1, out=2.0)):
+        with pytest.raises(tt.Error, match="is a float, and must be a tensor"):
+            call()
