@@ -17,7 +17,6 @@ class Measurement:
         self._case = case
         self._peers = peers
         self._functions: dict[str, cases.Function] = {}
-        self._timed_once: dict[str, float] = {}
 
     def _inputs(self) -> list[torch.Tensor]:
         torch.manual_seed(0)
@@ -34,12 +33,7 @@ class Measurement:
 
         self._functions["tiletune"] = ours
         if "eager" in self._peers:
-            # 16-bit atomics on one address, say, take too long to repeat.
-            eager = self._call(theirs, inputs)
-            if timing.seconds_of(eager) > 1 and (seconds := timing.seconds_of(eager)) > 1:
-                self._timed_once["eager"] = seconds * 1e6
-            else:
-                self._functions["eager"] = theirs
+            self._functions["eager"] = theirs
         if "compile" in self._peers and not cases.is_backward(self._case):
             # A function of its own, or the cases would share one list of compiled variants.
             wrapper = lambda *tensors: theirs(*tensors)  # noqa: E731
@@ -76,7 +70,7 @@ class Measurement:
             calls |= {
                 f"floor {i}": call for i, call in enumerate(floor.streaming_kernels(*buffers))
             }
-        times = timing.device_microseconds(calls) | self._timed_once
+        times = timing.device_microseconds(calls)
         floors = [times.pop(name) for name in calls if name.startswith("floor")]
         self.result["device_us"] = times | ({"floor": min(floors)} if floors else {})
 

@@ -28,23 +28,23 @@ METHOD = """\
   calls, or of 50 ms if that is fewer, before any profiler has run.
 - The **first call** is on an empty cache. Cases share the worker, and share binaries where their
   layouts agree.
-- A peer that takes more than a second a call is timed once, by the host's clock.
+- All-equal float16 indices have a case of fewer rows, since eager takes a second at 65,536.
 - Each result is first checked against PyTorch in float64."""
 
 
 def joined(runs: list[Results], suite: list[dict[str, Any]]) -> Results:
     """Parts of a suite, in its order. A later case replaces an earlier one, and names its card."""
     machine = runs[0]["machine"]
+    cases: dict[str, dict[str, Any]] = {}
     for run in runs:
         if run["machine"] | {"": machine[""]} != machine:
             raise SystemExit("the results are from different versions or hosts")
-        if run["machine"] != machine:
-            run["cases"] = [case | {"card": run["machine"][""]} for case in run["cases"]]
+        card = {} if run["machine"] == machine else {"card": run["machine"][""]}
+        cases |= {case["name"]: case | card for case in run["cases"]}
     order = {case["name"]: place for place, case in enumerate(suite)}
-    cases = {case["name"]: case for run in runs for case in run["cases"]}.values()
     return {key: value for run in runs for key, value in run.items()} | {
         "machine": machine,
-        "cases": sorted(cases, key=lambda case: order.get(case["name"], len(order))),
+        "cases": sorted(cases.values(), key=lambda case: order.get(case["name"], len(order))),
     }
 
 

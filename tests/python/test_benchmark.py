@@ -72,7 +72,7 @@ def test_the_command(tmp_path):
         "-m",
         "compare",
         "--only",
-        "add/1k|sort/16m",
+        "add/1k|sort/16m$",
         "--peers",
         "eager",
         "floor",
