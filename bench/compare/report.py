@@ -28,7 +28,7 @@ METHOD = """\
   calls, or of 50 ms if that is fewer, before any profiler has run.
 - The **first call** is on an empty cache. Cases share the worker, and share binaries where their
   layouts agree.
-- All-equal float16 indices have a case of fewer rows, since eager takes a second at 65,536.
+- All-equal float16 indices have a case of fewer rows, since eager takes a second for 65,536 rows.
 - Each result is first checked against PyTorch in float64."""
 
 
