@@ -15,6 +15,8 @@ with (Path(__file__).parents[1] / "targets.csv").open() as _file:
         row["name"]: (row["against"], float(row["at_most"])) for row in csv.DictReader(_file)
     }
 
+MARKS = {"eager": ("o", "#d9822b"), "compile": ("x", "#4a4f95"), "floor": ("|", "#555555")}
+
 METHOD = """\
 - **Device time** is the summed CUPTI duration of all that one call runs on the GPU: the median of
   15 calls, interleaved with the peers', with L2 evicted before each by reading 256 MiB.
@@ -200,7 +202,7 @@ def markdown(results: Results) -> str:
         f"From `scripts/benchmark`, which writes this page: {_machine(results)}. "
         "Each case ran with its peers in one process, on that card unless it names another.",
         *_summary(results),
-        "![Device time over the floor's](performance.svg)",
+        "![Device time over tiletune's](performance.svg)",
         "## On the device",
         piped(device_table(results)),
         *(["![Device time by row length](sweep.svg)", *swept] if swept else []),
@@ -216,7 +218,7 @@ def markdown(results: Results) -> str:
 def draw_charts(results: Results, directory: Path) -> None:
     import matplotlib
 
-    figures = {"performance.svg": _bars(results)}
+    figures = {"performance.svg": overview(results)}
     if sweep.curves(results["cases"]):
         figures["sweep.svg"] = sweep.figure(results["cases"])
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "tiletune"}):
@@ -224,35 +226,29 @@ def draw_charts(results: Results, directory: Path) -> None:
             figure.savefig(directory / name, metadata={"Date": None})
 
 
-def _bars(results: Results) -> Any:
+def overview(results: Results) -> Any:
+    """A row for each case. The scale is logarithmic, since the ratios span four decades."""
     from matplotlib.figure import Figure
 
     forward = [case for case in _timed(results) if not case.get("backward")]
     timed = [case for case in forward if "compile" in case["device_us"]] or forward
-    figure = Figure(figsize=(8, 1.2 + 0.42 * len(timed)), layout="constrained")
+    figure = Figure(figsize=(8, 1.4 + 0.165 * len(timed)), layout="constrained")
     axes = figure.subplots()
-    base = "floor" if all("floor" in case["device_us"] for case in timed) else "tiletune"
-    for offset, (name, colour) in enumerate(
-        {"tiletune": "#1b7f5c", "eager": "#d9822b", "compile": "#7a7fb5"}.items()
-    ):
-        if timed and name in timed[0]["device_us"]:
-            ratios = [case["device_us"][name] / case["device_us"][base] for case in timed]
-            bars = axes.barh(
-                [i + 0.28 * (offset - 1) for i in range(len(timed))],
-                ratios,
-                0.28,
-                label=name,
-                color=colour,
-            )
-            axes.bar_label(bars, fmt="%.2f", fontsize=7, padding=2)
+    axes.axvline(1, color="#1b7f5c", label="tiletune")
+    for name, (marker, colour) in MARKS.items():
+        points = {row: 1 / ratio for row, case in enumerate(timed) if (ratio := _ratio(case, name))}
+        if points:
+            axes.plot([*points.values()], [*points], marker, color=colour, label=name, markersize=5)
     axes.set_yticks(
-        range(len(timed)), [_title(case).replace("$", r"\$") for case in timed], fontsize=9
+        range(len(timed)), [_title(case).replace("$", r"\$") for case in timed], fontsize=8
     )
     axes.set(
-        xlabel=f"Device time over that of {base} (shorter is faster)",
+        xlabel="Device time over tiletune's (right of the line is slower)",
+        xscale="log",
         title=results["machine"][""],
         ylim=(len(timed) - 0.4, -0.6),
     )
-    axes.axvline(1, color="black", linewidth=0.6)
+    axes.xaxis.set_major_formatter("{x:g}\N{MULTIPLICATION SIGN}")
+    axes.grid(color="#e6e6e6", linewidth=0.5)
     axes.legend(loc="upper right")
     return figure

@@ -55,6 +55,7 @@ def test_runs_are_joined_in_the_suites_order_and_name_another_card():
 
 def test_a_sweep_is_plotted_and_not_tabled(tmp_path):
     results = json.loads((ROOT / "docs/performance.json").read_text())
+    results["cases"] = [case for case in results["cases"] if not sweep.has(case)]
     for case in sweep.cases():
         times = {"tiletune": 30 if case["name"].endswith("/9") else 20, "eager": 40, "floor": 20}
         results["cases"].append({"name": case["name"], "status": "ok", "device_us": times})
@@ -63,6 +64,18 @@ def test_a_sweep_is_plotted_and_not_tabled(tmp_path):
     assert "sweep/" not in page
     report.draw_charts(results, tmp_path)
     assert "Row length" in (tmp_path / "sweep.svg").read_text()
+
+
+@pytest.mark.parametrize("peers", [{}, {"eager": 4}, {"eager": 4, "compile": 2000, "floor": 1}])
+def test_the_overview_shows_each_peer_that_ran_on_a_scale_that_holds_them_all(peers, tmp_path):
+    case = {"name": "a", "status": "ok", "device_us": {"tiletune": 2} | peers}
+    results = {"machine": {"": "any"}, "cases": [case]}
+    (axes,) = report.overview(results).axes
+    assert axes.get_xscale() == "log"
+    shown = {line.get_label(): line.get_xdata()[0] for line in axes.lines}
+    assert shown == pytest.approx({name: time / 2 for name, time in case["device_us"].items()})
+    report.draw_charts(results, tmp_path)
+    assert "tiletune" in (tmp_path / "performance.svg").read_text()
 
 
 @needs_gpu
