@@ -100,7 +100,7 @@ __forceinline__ void dot_by_warps(const A& a, B b, Sum& sum) {
   using Spread = typename Sum::Spread;
   static_assert(Spread::threads == next_power_of_two(Spread::threads) &&
                     (Spread::warps_across == 1 || Spread::cols == next_power_of_two(Spread::cols)),
-                "dot needs `threads` and the tile's columns to be powers of two");
+                "dot needs 'threads' and the tile's columns to be powers of two");
   if constexpr (!hardware::is_ampere || (is_same<T, float> && P == Precision::full) ||
                 (is_float<T> && sizeof(T) == 1 && !hardware::has_float8)) {
 #pragma unroll 1

@@ -153,7 +153,7 @@ template <class T, class Whole, int Varying>
   requires((Varying & col_axis) != 0)
 __forceinline__ auto split_pairs(const Fragment<T, Whole, Varying>& values) {
   static_assert(Whole::vec >= 2,
-                "split_pairs needs an even number of columns, and a `vec` of 2 or more");
+                "split_pairs needs an even number of columns, and a 'vec' of 2 or more");
   using Part = Fragment<T, detail::OneOfPairs<Whole>, Varying>;
   return SplitFragment<Part>{Part::generate([&](int i, int j) { return values(i, 2 * j); }),
                              Part::generate([&](int i, int j) { return values(i, 2 * j + 1); })};

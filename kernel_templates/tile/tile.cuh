@@ -19,8 +19,8 @@ struct Dealing;
 template <int Threads, int Vec, int Rank, int Rows, int Cols, int Across = 0, bool Stacked = false>
 struct Spread {
   static_assert(Threads >= warp_size && Threads == next_power_of_two(Threads),
-                "a tile needs `threads` to be a power of two, 32 or more");
-  static_assert(Vec == next_power_of_two(Vec), "a tile needs `vec` to be a power of two");
+                "a tile needs 'threads' to be a power of two, 32 or more");
+  static_assert(Vec == next_power_of_two(Vec), "a tile needs 'vec' to be a power of two");
 
   static constexpr int threads = Threads;
   static constexpr int rank = Rank;
@@ -37,7 +37,7 @@ struct Spread {
                                               larger(Threads / next_power_of_two(Rows), warp_size));
   static constexpr int down = Threads / across;
   static_assert(across == next_power_of_two(across) && down > 0,
-                "`across` must be a power of two, at most `threads`");
+                "'across' must be a power of two, at most 'threads'");
   static_assert(!Stacked || Rows % down == 0,
                 "stacked rows must be the same number for each thread");
 
@@ -215,7 +215,7 @@ struct Region {
 
   /// A promise that the tile overhangs no view, which spares its loads and stores their masks.
   __forceinline__ Region<Spread, axes, Placement::inside> unmasked() const {
-    static_assert(!is_anywhere, "a tile that `from` placed is always masked");
+    static_assert(!is_anywhere, "a tile that 'from' placed is always masked");
     return {first_row, first_col};
   }
 

@@ -68,3 +68,11 @@ def test_python_modules_import_each_other_in_no_cycle():
 
     uses = {name: names.keys() & {*imported(path)} for name, path in names.items()}
     assert len(list(TopologicalSorter(uses).static_order())) == len(names) > 10
+
+
+def test_device_code_asserts_in_characters_that_nvrtc_prints():
+    """It puts a question mark for any that C++20's basic character set lacks."""
+    texts = [path.read_text() for path in (ROOT / "kernel_templates").rglob("*.cuh")]
+    assertions = re.findall(r"static_assert\(.*?\);\n", "".join(texts), re.S)
+    assert len(assertions) > 20
+    assert [text for text in assertions if re.search(r"[`$@]|[^\0-~]", text)] == []

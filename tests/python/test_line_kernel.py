@@ -142,9 +142,9 @@ def test_an_empty_tensor_is_left_alone_unless_a_line_needs_a_result():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: moments(work="map"), "the member of Lines that its `work` names"),
+        (lambda: moments(work="map"), "the member of Lines that its 'work' names"),
         (lambda: moments(work="sum"), "must be one of: reduce, map, scan"),
-        (lambda: moments(summary_size=1), "raise `summary_size`"),
+        (lambda: moments(summary_size=1), "raise 'summary_size'"),
         (lambda: moments(summary_size=0), "must be from 1 to 16"),
         (lambda: moments(per_line="place"), r"argument 2 has sizes \[3\].*listed in per_line"),
         (lambda: moments(per_line="z"), "per_line names z"),
