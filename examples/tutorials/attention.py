@@ -37,12 +37,13 @@ kernel = tiletune.Kernel(
     "attention",
     space={"rows": [128, 64], "keys": [64, 128, 32], "stages": [2, 3, 4], "threads": [256, 128]},
     constants=lambda c, p: {"head": max(tiletune.next_power_of_two(p.size("q", 3)), 32)},
-    valid=lambda c, p: c["threads"] == 2 * c["rows"],
+    valid=lambda c, p: c["threads"] <= 2 * c["rows"],
     pipeline=lambda c, p: dict.fromkeys(["k", "v"], (c["keys"], c["head"])),
     grid=lambda c, p: (
         tiletune.ceil_div(p.size("q", 2), c["rows"]),
         p.size("q", 0) * p.size("q", 1),
     ),
+    tolerance_of_largest=True,  # The first rows average few values, and are the largest by far.
 )
 
 

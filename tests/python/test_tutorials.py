@@ -33,7 +33,7 @@ def test_it_runs_as_a_script(name, capsys):
 
 
 @each_tutorial
-def test_it_is_right_when_tuned(name, tuning):
+def test_it_is_right_when_tuned(name, tuning, capfd):
     tiletune.configure(max_candidates=0 if ON_GPU else 3)
     case = BY_TUTORIAL[name]
     try:
@@ -41,6 +41,14 @@ def test_it_is_right_when_tuned(name, tuning):
     finally:
         tiletune.configure(max_candidates=0)
     assert tuning()["timed"] > 1
+    assert "disagree" not in capfd.readouterr().err
+
+
+@needs_gpu
+def test_no_candidate_of_attention_loses_for_rounding_a_long_sequence(tuning, capfd):
+    run.tutorial("attention")["attention"](*randn(3, 1, 8, 4096, 64, dtype=torch.bfloat16))
+    assert tuning()["timed"] > 10
+    assert "disagree" not in capfd.readouterr().err
 
 
 @needs_gpu
