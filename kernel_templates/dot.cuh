@@ -5,6 +5,7 @@
 #include "dot/order.cuh"
 #include "dot/pipeline.cuh"
 #include "dot/ring.cuh"
+#include "dot/roles.cuh"
 #include "dot/series.cuh"
 #include "dot/tensor_map.cuh"
 #include "dot/wide_access.cuh"

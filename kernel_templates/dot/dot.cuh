@@ -75,6 +75,9 @@ __forceinline__ auto start_dot(const A& a, const B& b, Sum& sum) {
     check_factors<A, B, Sum>();
     constexpr bool is_aligned = TrustsTiles || has_factor_tile<A>;
     return start.template operator()<is_aligned>(Factor<A, true>{a});
+  } else if constexpr (IsLeftFactor<A>) {
+    check_factors<typename A::Shape, B, Sum>();
+    return start.template operator()<true>(a);
   } else {
     using Wanted = typename Spread::template Resized<B::rows * Spread::warps_across>;
     using Parked = SharedTile<T, A::Spread::rows, A::Spread::cols>;
@@ -111,18 +114,44 @@ template <Precision P = Precision::full, class A, class B, class Spread, Placeme
   return product;
 }
 
-/// Like `dot`, but on Hopper it only starts the product of two shared tiles. Until `wait_for_dots`,
-/// leave those alone, and use `sum` only in other calls of this. Each is a `FactorTile`, or a
-/// tensor map's tile in `aligned_shared` memory.
-template <Precision P = Precision::full, class A, class B, class Sum>
-__forceinline__ auto dot_async(const A& a, const B& b, Sum& sum) {
-  const auto started = detail::start_dot<P, true, true>(a, b, sum);
-  if constexpr (InSharedMemory<A> || !started.may_run) {
+/// A fragment of a `ProductTile`, rounded to `T` and packed as the left factor of one product.
+/// `dot_async` does not wait for such a product, so keep the factor until `wait_for_dots`.
+template <class T, class Value, class Spread>
+__forceinline__ auto left_factor(const Fragment<Value, Spread, both_axes>& values) {
+  if constexpr (hardware::is_ampere && is_16_bit_float<T> && Spread::warps_across == 1) {
+    return detail::LeftFactor<T, Spread>(values);
+  } else {
+    return values;
+  }
+}
+
+namespace detail {
+
+template <Precision P, bool Adds, class A, class B, class Sum>
+__forceinline__ auto leave_running(const A& a, const B& b, Sum& sum) {
+  const auto started = start_dot<P, Adds, true>(a, b, sum);
+  if constexpr (!AnyFragment<A> || !started.may_run) {
     return started;
   } else {
     wait_for_dots(sum);  // A loop would refill the left factor's registers while they are read.
     return StartedDot<false>{};
   }
+}
+
+}  // namespace detail
+
+/// Like `dot`, but on Hopper it only starts the product. Until `wait_for_dots`, leave the factors
+/// alone, and use `sum` only in other calls of this. Each factor is a `FactorTile`, or a tensor
+/// map's tile in `aligned_shared` memory, and the left one may come from `left_factor`.
+template <Precision P = Precision::full, class A, class B, class Sum>
+__forceinline__ auto dot_async(const A& a, const B& b, Sum& sum) {
+  return detail::leave_running<P, true>(a, b, sum);
+}
+
+/// The same, but the product replaces what `product` held, which need not be initialised.
+template <Precision P = Precision::full, class A, class B, class Product>
+__forceinline__ auto assign_dot_async(const A& a, const B& b, Product& product) {
+  return detail::leave_running<P, false>(a, b, product);
 }
 
 }  // namespace tiletune

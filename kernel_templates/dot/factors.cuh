@@ -15,6 +15,7 @@ struct Place {
 /// The two factors differ only in which of their dimensions is the depth.
 template <class S, bool IsLeft>
 struct Factor {
+  using Tile = S;
   using T = typename S::Element;
   static constexpr bool runs_along_depth = IsLeft != S::is_column_major;
 
@@ -80,6 +81,7 @@ struct HeldFactor {
   using T = Element;
   static constexpr bool runs_along_depth = true;
 
+  HeldFactor() = default;
   __forceinline__ explicit HeldFactor(const auto& values) {
 #pragma unroll
     for (int n = 0; n < Spread::rows_per_thread * Spread::cols_per_thread / 2; ++n) {
@@ -102,5 +104,15 @@ struct HeldFactor {
   static constexpr int deep = Spread::cols / 16;
   unsigned squares[Spread::rows_per_thread / 2 * deep][4];
 };
+
+/// What `left_factor` returns. Only one product reads it.
+template <class Element, class Spread>
+struct LeftFactor : HeldFactor<Element, Spread> {
+  using HeldFactor<Element, Spread>::HeldFactor;
+  using Shape = SharedTile<Element, Spread::rows, Spread::cols>;
+};
+
+template <class A>
+concept IsLeftFactor = requires { typename A::Shape; };
 
 }  // namespace tiletune::detail

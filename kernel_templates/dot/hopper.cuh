@@ -121,6 +121,23 @@ __forceinline__ void start_box_store(const void* box, const EncodedMap& map,
 #undef TILETUNE_BOX
 #undef TILETUNE_LOAD
 
+/// Both addresses, and `bytes`, are multiples of 16.
+__forceinline__ void start_run_load(void* to, const void* from, int bytes, uint64* barrier) {
+  asm volatile("cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               :
+               : "r"(shared_address(to)), "l"(__cvta_generic_to_global(from)), "r"(bytes),
+                 "r"(shared_address(barrier))
+               : "memory");
+}
+
+/// Adds floats in shared memory to global memory, atomically. It counts as a store of a box.
+__forceinline__ void start_run_add(float* to, const float* from, int bytes) {
+  asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;"
+               :
+               : "l"(__cvta_generic_to_global(to)), "r"(shared_address(from)), "r"(bytes)
+               : "memory");
+}
+
 __forceinline__ void commit_box_stores() {
   asm volatile("cp.async.bulk.commit_group;" : : : "memory");
 }
@@ -138,6 +155,17 @@ __forceinline__ void require_swizzle(const void* /*tile*/, unsigned /*period*/) 
 /// it, this compiles to nothing.
 __forceinline__ void require_grid_constant(const void* map) {
   if (__isGridConstant(map) == 0) __trap();
+}
+
+/// A whole warpgroup gives each of its threads so many registers. To take more, it waits until
+/// another has given them up.
+template <int Registers, bool Takes>
+__forceinline__ void set_registers() {
+  if constexpr (Takes) {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" : : "n"(Registers));
+  } else {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" : : "n"(Registers));
+  }
 }
 
 /// Orders this thread's use of registers before the products that follow.
@@ -187,14 +215,17 @@ inline constexpr char trailing<true, Value>[] = {',', ' ', '0' + Value, '\0'};
 #define TILETUNE_32(r, j) TILETUNE_8(r, j), TILETUNE_8(r, j + 2), TILETUNE_8(r, j + 4), TILETUNE_8(r, j + 6)
 #define TILETUNE_SUMS_32(r) TILETUNE_32(r, 0)
 #define TILETUNE_SUMS_64(r) TILETUNE_SUMS_32(r), TILETUNE_32(r, 8)
-#define TILETUNE_SUMS_128(r) TILETUNE_SUMS_64(r), TILETUNE_32(r, 16), TILETUNE_32(r, 24)
+#define TILETUNE_SUMS_80(r) TILETUNE_SUMS_64(r), TILETUNE_8(r, 16), TILETUNE_8(r, 18)
+#define TILETUNE_SUMS_96(r) TILETUNE_SUMS_64(r), TILETUNE_32(r, 16)
+#define TILETUNE_SUMS_128(r) TILETUNE_SUMS_96(r), TILETUNE_32(r, 24)
 #define TILETUNE_SUMS_192(r) TILETUNE_SUMS_128(r), TILETUNE_32(r, 32), TILETUNE_32(r, 40)
 #define TILETUNE_SUMS_256(r) TILETUNE_SUMS_192(r), TILETUNE_32(r, 48), TILETUNE_32(r, 56)
 #define TILETUNE_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define TILETUNE_NAMES_64 TILETUNE_NAMES_32 \
   ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define TILETUNE_NAMES_128 TILETUNE_NAMES_64 \
-  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+#define TILETUNE_NAMES_80 TILETUNE_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define TILETUNE_NAMES_96 TILETUNE_NAMES_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define TILETUNE_NAMES_128 TILETUNE_NAMES_96 \
   ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define TILETUNE_NAMES_192 TILETUNE_NAMES_128 \
   ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
@@ -233,6 +264,8 @@ __forceinline__ void start_product(Sum* upper, Sum* lower, Left a, uint64 b) {
   constexpr bool is_held = !is_same<Left, uint64>;
   TILETUNE_WIDTH(32, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27)
   TILETUNE_WIDTH(64, 32, 33, 34, 35, 36, 37, 38, 39, 40, 41, 42, 43)
+  TILETUNE_WIDTH(80, 40, 41, 42, 43, 44, 45, 46, 47, 48, 49, 50, 51)
+  TILETUNE_WIDTH(96, 48, 49, 50, 51, 52, 53, 54, 55, 56, 57, 58, 59)
   TILETUNE_WIDTH(128, 64, 65, 66, 67, 68, 69, 70, 71, 72, 73, 74, 75)
   TILETUNE_WIDTH(192, 96, 97, 98, 99, 100, 101, 102, 103, 104, 105, 106, 107)
   TILETUNE_WIDTH(256, 128, 129, 130, 131, 132, 133, 134, 135, 136, 137, 138, 139)
@@ -243,11 +276,15 @@ __forceinline__ void start_product(Sum* upper, Sum* lower, Left a, uint64 b) {
 #undef TILETUNE_32
 #undef TILETUNE_SUMS_32
 #undef TILETUNE_SUMS_64
+#undef TILETUNE_SUMS_80
+#undef TILETUNE_SUMS_96
 #undef TILETUNE_SUMS_128
 #undef TILETUNE_SUMS_192
 #undef TILETUNE_SUMS_256
 #undef TILETUNE_NAMES_32
 #undef TILETUNE_NAMES_64
+#undef TILETUNE_NAMES_80
+#undef TILETUNE_NAMES_96
 #undef TILETUNE_NAMES_128
 #undef TILETUNE_NAMES_192
 #undef TILETUNE_NAMES_256

@@ -10,22 +10,23 @@ namespace detail {
 template <class Result>
 inline constexpr bool is_running_dot = requires { requires Result::may_run; };
 
+__forceinline__ auto use_at(auto& use, const auto& stage, [[maybe_unused]] int step) {
+  if constexpr (requires { use(stage, step); }) {
+    return use(stage, step);
+  } else {
+    return use(stage);
+  }
+}
+
 }  // namespace detail
 
 /// For each step, calls `fill(stage, step)`, and `use(stage, step)` or `use(stage)` once that
 /// stage's copies have landed. If `use` returns what its last `dot_async` did, that product runs on
 /// through the start of the next step.
-template <class Stage, int Stages, class Use>
-__forceinline__ void pipeline(Stage (&stages)[Stages], int steps, auto fill, Use use) {
-  static_assert(Stages >= 2, "a pipeline fills one stage while it uses another");
-  const auto use_at = [&](const Stage& stage, [[maybe_unused]] int step) {
-    if constexpr (requires { use(stage, step); }) {
-      return use(stage, step);
-    } else {
-      return use(stage);
-    }
-  };
-  constexpr bool runs_on = detail::is_running_dot<decltype(use_at(stages[0], 0))>;
+template <class Stage, int Stages>
+  requires(Stages >= 2)
+__forceinline__ void pipeline(Stage (&stages)[Stages], int steps, auto fill, auto use) {
+  constexpr bool runs_on = detail::is_running_dot<decltype(detail::use_at(use, stages[0], 0))>;
   // If the loop might be skipped, ptxas has each product wait for the last.
   if (runs_on && steps <= 0) return;
 
@@ -45,7 +46,7 @@ __forceinline__ void pipeline(Stage (&stages)[Stages], int steps, auto fill, Use
     detail::publish<has_factor_tile<Stage> || runs_on>();  // This step's copies have all landed.
     if constexpr (!runs_on) refill();
     used = used == Stages - 1 ? 0 : used + 1;
-    use_at(stages[used], step);
+    detail::use_at(use, stages[used], step);
     if constexpr (runs_on) {
       hardware::wait_for_products<1>();
       __syncthreads();  // Only now does nobody read the last step's stage.
@@ -54,6 +55,22 @@ __forceinline__ void pipeline(Stage (&stages)[Stages], int steps, auto fill, Use
   }
   if constexpr (runs_on) hardware::wait_for_products<0>();
   __syncthreads();
+}
+
+/// Where there is room for only one stage, nothing overlaps.
+template <class Stage>
+__forceinline__ void pipeline(Stage (&stages)[1], int steps, auto fill, auto use) {
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step) {
+    fill(stages[0], step);
+    hardware::commit_copies();
+    hardware::wait_for_copies<0>();
+    detail::publish<has_factor_tile<Stage>>();
+    using Result = decltype(detail::use_at(use, stages[0], step));
+    detail::use_at(use, stages[0], step);
+    if constexpr (detail::is_running_dot<Result>) hardware::wait_for_products<0>();
+    __syncthreads();
+  }
 }
 
 /// The same with the stages alone in the launch's `shared_bytes`. They need `Stages *

@@ -8,6 +8,13 @@ namespace tiletune {
 
 /// What counts the bytes of a stage as they land.
 struct Arrival {
+  /// One thread starts to fill an array in shared memory. Its size and both addresses are multiples
+  /// of 16 bytes.
+  template <class T, int Size>
+  __forceinline__ void load(T (&to)[Size], const T* from) const {
+    hardware::start_run_load(to, from, sizeof(to), barrier);
+  }
+
   uint64* barrier;
 };
 
@@ -48,9 +55,25 @@ class Ring {
     __syncwarp();
   }
 
+  /// Waits for a stage to be free, and writes `value` there. A whole warp makes the call.
+  __forceinline__ void post(const Stage& value) {
+    hardware::wait_for_phase(empty(filled_.slot), filled_.parity ^ 1);
+    if (hardware::is_elected()) {
+      stages_[filled_.slot] = value;
+      hardware::arrive(full(filled_.slot));
+    }
+    __syncwarp();
+    filled_.advance();
+  }
+
   /// Waits for the next stage to be full.
-  __forceinline__ const Stage& acquire() {
+  __forceinline__ const Stage& acquire() { return wait(), take(); }
+
+  /// The two halves of `acquire`.
+  __forceinline__ void wait() const {
     hardware::wait_for_phase(full(acquired_.slot), acquired_.parity);
+  }
+  __forceinline__ const Stage& take() {
     const Stage& stage = stages_[acquired_.slot];
     acquired_.advance();
     return stage;

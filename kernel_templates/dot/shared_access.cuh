@@ -3,6 +3,7 @@
 
 #include "../tile/arithmetic.cuh"
 #include "../tile/vector.cuh"
+#include "factors.cuh"
 #include "hopper.cuh"
 #include "shared_tile.cuh"
 
@@ -78,24 +79,37 @@ __forceinline__ void copy(S& tile, const V& view, int64 first_row, int64 first_c
   detail::publish();
 }
 
-/// Writes a fragment of the same extents, converted to the element type. The tile is ready when it
-/// returns.
+/// Writes this thread's part of a fragment of the same extents, converted to the element type. It
+/// has no barrier, before or after.
 template <InSharedMemory S, class Value, class Spread>
-__forceinline__ void store(S& tile, const Fragment<Value, Spread, both_axes>& values) {
+__forceinline__ void store_own_part(S& tile, const Fragment<Value, Spread, both_axes>& values) {
   static_assert(S::rows == Spread::rows && S::cols == Spread::cols,
                 "a fragment is stored to a shared tile of its own rows and columns");
   using T = typename S::Element;
   constexpr int vec = S::is_column_major ? 1 : smaller(Spread::vec, 16 / sizeof(T));
-  __syncthreads();  // What it held may still be read.
 #pragma unroll
   for (int n = 0; n < Spread::rows_per_thread * Spread::cols_per_thread; n += vec) {
     const int i = n / Spread::cols_per_thread;
     const int j = n % Spread::cols_per_thread;
     if (!Spread::has_row(i) || !Spread::has_col(j)) continue;
+    const T* to = &tile(Spread::row(i), Spread::col(j));
+    if constexpr (requires {
+                    requires Spread::warps_across == 1 && Spread::rows_per_thread == 2;
+                  }) {
+      to = detail::Factor<S, true>{tile}.at({Spread::row(0), Spread::col(0)},
+                                            {Spread::row_step(i), Spread::col_step(j)});
+    }
     Vector<T, vec>::generate([&](int k) {
       return values(i, j + k);
-    }).template store<vec * sizeof(T)>(&tile(Spread::row(i), Spread::col(j)));
+    }).template store<vec * sizeof(T)>(const_cast<T*>(to));
   }
+}
+
+/// The same by every thread. The tile is ready when it returns.
+template <InSharedMemory S, class Value, class Spread>
+__forceinline__ void store(S& tile, const Fragment<Value, Spread, both_axes>& values) {
+  __syncthreads();  // What it held may still be read.
+  store_own_part(tile, values);
   detail::publish();
 }
 
@@ -111,6 +125,23 @@ __forceinline__ auto load(const S& from, R /*tile*/) {
                ? static_cast<T>(from(Spread::row(i), Spread::col(j)))
                : T{};
   });
+}
+
+/// Reads an array in shared memory that has a value for each column of `tile`, and is aligned to 16
+/// bytes.
+template <class T, int Cols, class R>
+  requires(Cols == R::Spread::cols)
+__forceinline__ auto load_columns(const T (&values)[Cols], R /*tile*/) {
+  using Spread = typename R::Spread;
+  Fragment<T, Spread, col_axis> own{};
+#pragma unroll
+  for (int j = 0; j < own.size; j += Spread::vec) {
+    if (!Spread::has_col(j)) continue;
+    const auto some = Vector<T, Spread::vec>::template load<16>(values + Spread::col(j));
+#pragma unroll
+    for (int k = 0; k < Spread::vec; ++k) own.values[j + k] = some[k];
+  }
+  return own;
 }
 
 }  // namespace tiletune

@@ -8,7 +8,7 @@
 
 namespace tiletune {
 
-/// Its lines, which are rows unless it is `ColumnMajor`, are cut into panels at most 128 bytes
+/// Its lines, which are rows unless it is `ColumnMajor`, are cut into panels 32, 64 or 128 bytes
 /// wide. The 16-byte chunks of a line are shuffled by the line's number, so that reading eight
 /// lines at one position uses every bank once.
 template <class T, int Rows, int Cols, bool ColumnMajor = false>
@@ -20,13 +20,11 @@ struct SharedTile {
 
   static constexpr int lines = ColumnMajor ? Cols : Rows;
   static constexpr int length = ColumnMajor ? Rows : Cols;
-  static constexpr int panel_bytes = smaller(length * sizeof(T), widest_swizzle);
+  static constexpr int panel_bytes = smaller((length & -length) * sizeof(T), widest_swizzle);
   static constexpr int panel_length = panel_bytes / sizeof(T);
   static constexpr int panels = length / panel_length;
-  static_assert(lines % 8 == 0 && length % panel_length == 0 &&
-                    panel_bytes % narrowest_swizzle == 0 &&
-                    panel_bytes == next_power_of_two(panel_bytes),
-                "a shared tile has a multiple of 8 lines, of 32, 64 or a multiple of 128 bytes");
+  static_assert(lines % 8 == 0 && panel_bytes >= narrowest_swizzle,
+                "a shared tile has a multiple of 8 lines, each a multiple of 32 bytes long");
 
   alignas(16) T elements[Rows * Cols];
 
@@ -80,6 +78,13 @@ __forceinline__ const auto& transpose(const SharedTile<T, Rows, Cols, ColumnMajo
 template <class T, int Rows, int Cols, bool ColumnMajor>
 __forceinline__ const auto& transpose(const FactorTile<T, Rows, Cols, ColumnMajor>& tile) {
   return reinterpret_cast<const FactorTile<T, Cols, Rows, !ColumnMajor>&>(tile);
+}
+
+/// The `index`th 128 bytes of each row, as a tile. Nothing is moved.
+template <class T, int Rows, int Cols>
+  requires(Cols * sizeof(T) % widest_swizzle == 0)
+__forceinline__ const auto& panel_of(const FactorTile<T, Rows, Cols>& tile, int index) {
+  return reinterpret_cast<const FactorTile<T, Rows, widest_swizzle / sizeof(T)>*>(&tile)[index];
 }
 
 /// The copy engine and the tensor cores swizzle by address, so their tiles start at multiples of

@@ -11,25 +11,40 @@ namespace detail {
 template <class Spread>
 inline constexpr bool suits_warpgroups =
     hardware::has_warpgroups && Spread::warps_across == 1 && Spread::warps_down % 4 == 0 &&
-    (Spread::cols == 32 || (Spread::cols % 64 == 0 && Spread::cols <= 256));
+    (Spread::cols == 32 || Spread::cols == 80 || Spread::cols == 96 ||
+     (Spread::cols % 64 == 0 && Spread::cols <= 256));
 
 /// Only 16-bit floats can be read across their depth.
 template <class F>
 inline constexpr bool warpgroups_read =
     sizeof(typename F::T) == 2 || (sizeof(typename F::T) == 1 && F::runs_along_depth);
 
-/// Tells the tensor cores where a slice of a factor starts, and how it is laid out.
-template <class S, bool IsLeft>
-__forceinline__ uint64 describe(Factor<S, IsLeft> factor, int outer, int k) {
-  constexpr uint64 to_next_panel = factor.runs_along_depth ? 16 : S::lines * S::panel_bytes;
-  constexpr uint64 to_next_8_lines = 8 * S::panel_bytes;
-  constexpr uint64 swizzle = S::panel_bytes == 128 ? 1 : S::panel_bytes == 64 ? 2 : 3;
-  constexpr uint64 layout = swizzle << 62 | to_next_8_lines / 16 << 32 | to_next_panel / 16 << 16;
-  constexpr unsigned per_chunk = 16 / sizeof(typename S::Element);
-  hardware::require_swizzle(factor.tile.elements, to_next_8_lines);
-  const unsigned start = hardware::shared_address(factor.tile.elements) % (1 << 18) / 16;
-  return layout | (start + factor.offset({outer, k}) / per_chunk);
-}
+/// Tells the tensor cores where the slices of a factor start, and how they are laid out.
+template <class F>
+class Descriptors {
+  using S = typename F::Tile;
+  static constexpr unsigned to_next_panel = F::runs_along_depth ? 16 : S::lines * S::panel_bytes;
+  static constexpr unsigned to_next_8_lines = 8 * S::panel_bytes;
+  static constexpr unsigned swizzle = S::panel_bytes == 128 ? 1 : S::panel_bytes == 64 ? 2 : 3;
+  static constexpr unsigned per_chunk = 16 / sizeof(typename S::Element);
+
+ public:
+  /// The instruction reads uniform registers. After the shuffle ptxas moves one word there, and not
+  /// one for each slice.
+  __forceinline__ Descriptors(F factor, int first_outer) {
+    hardware::require_swizzle(factor.tile.elements, to_next_8_lines);
+    const unsigned start = hardware::shared_address(factor.tile.elements) % (1 << 18) / 16;
+    low_ = shuffle(start + F::offset({first_outer, 0}) / per_chunk, 0);
+  }
+
+  __forceinline__ uint64 at(Place place) const {
+    const unsigned low = low_ + (F::offset(place) / per_chunk + (to_next_panel / 16 << 16));
+    return uint64{swizzle << 30 | to_next_8_lines / 16} << 32 | low;
+  }
+
+ private:
+  unsigned low_;
+};
 
 template <class T, int Size>
 __forceinline__ void pin(T (&values)[Size]) {
@@ -44,24 +59,30 @@ __forceinline__ void start_dot_by_warpgroups(A a, B b, Sum& sum) {
   using Left = typename A::T;
   using Right = typename B::T;
   constexpr bool is_held = requires { a.squares; };
-  const int first_row = is_held ? 0 : (uniform_warp_id() & -4) * 16;
-  const auto left = [&](int row, int k) {
+  const Descriptors<B> right(b, 0);
+  const auto left = [&] {
     if constexpr (is_held) {
-      return a.square({row, k});
+      return [&](Place place) { return a.square(place); };
     } else {
-      return describe(a, first_row + row, k);
+      const Descriptors<A> own(a, (threadIdx.x / warp_size % Spread::warps_down & ~3U) * 16);
+      return [=](Place place) { return own.at(place); };
     }
-  };
+  }();
   const auto step = [&]<bool AddsHere>(int k) {
 #pragma unroll
     for (int i = 0; i < Sum::rows; i += 2) {
       hardware::start_product<Left, Right, Spread::cols, AddsHere, !A::runs_along_depth,
                               !B::runs_along_depth>(
-          &sum(i, 0), &sum(i + 1, 0), left(Spread::row_step(i), k), describe(b, 0, k));
+          &sum(i, 0), &sum(i + 1, 0), left({Spread::row_step(i), k}), right.at({0, k}));
     }
   };
 
-  if constexpr (is_held) hardware::renew(a.squares);
+  if constexpr (IsLeftFactor<A>) {
+#pragma unroll
+    for (auto& square : a.squares) pin(square);
+  } else if constexpr (is_held) {
+    hardware::renew(a.squares);
+  }
   if constexpr (Adds) pin(sum.values);
   hardware::fence_for_products();
   constexpr int stride = 32 / sizeof(Left);

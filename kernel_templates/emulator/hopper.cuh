@@ -110,6 +110,19 @@ inline void start_box_store(const void* box, const EncodedMap& map, const int (&
   });
 }
 
+inline void start_run_load(void* to, const void* from, int bytes, uint64* barrier) {
+  if ((shared_address(to) | reinterpret_cast<uint64>(from) | bytes) % 16 != 0)
+    emulator::block->fail("a run of bytes for the copy engine is misaligned");
+  memcpy(to, from, bytes);
+  update_barrier(barrier, 0, -bytes);
+}
+
+inline void start_run_add(float* to, const float* from, int bytes) {
+  defer(emulator::Queue::stores, [=] {
+    for (int i = 0; i < bytes / 4; ++i) add_to_global(to + i, from[i]);
+  });
+}
+
 inline void commit_box_stores() { emulator::block->commit(emulator::Queue::stores); }
 
 template <int Pending>
@@ -118,6 +131,8 @@ void wait_for_box_stores() {
 }
 
 inline void require_grid_constant(const void*) {}
+template <int Registers, bool Takes>
+void set_registers() {}
 inline void fence_for_products() {}
 inline void commit_products() { emulator::block->commit(emulator::Queue::products); }
 void pin(auto&) {}

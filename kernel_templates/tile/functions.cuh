@@ -12,6 +12,18 @@ namespace detail {
 template <class... T>
 using Real = Conditional<(is_same<T, double> || ...), double, float>;
 
+/// How far each of a thread's columns is from its first. These are constants, and take no register.
+template <class Spread>
+__forceinline__ auto column_steps() {
+  return Fragment<int, Spread, col_axis>::generate(
+      [](int, int j) { return Spread::col(j) - Spread::col(0); });
+}
+
+template <class R>
+__forceinline__ auto from_own_column(R tile, const auto& columns) {
+  return columns - (static_cast<int>(tile.first_col) + R::Spread::col(0));
+}
+
 }  // namespace detail
 
 // Each of these extends CUDA's function of the same name to fragments.
@@ -86,6 +98,15 @@ __forceinline__ auto fast_exp2(const auto& values, detail::Yields auto...) {
   return map([](float x) { return hardware::approximate_normal_exp2(x); }, values);
 }
 
+/// Whether any lane holds a true value. A branch on it keeps the warp together.
+template <class Spread, int Varying>
+__forceinline__ bool any_in_warp(const Fragment<bool, Spread, Varying>& conditions) {
+  bool has_one = false;
+#pragma unroll
+  for (const bool condition : conditions.values) has_one |= condition;
+  return __any_sync(all_lanes, has_one) != 0;
+}
+
 /// The values of `tile` on and below the matrix's diagonal, and `fill` above it, as causal
 /// attention wants. A tile that lies wholly below costs one comparison.
 template <class R, class T, class Spread>
@@ -96,6 +117,24 @@ __forceinline__ auto lower_triangle(R tile, Fragment<T, Spread, both_axes> value
   const int reach = lead < -Spread::rows ? -Spread::rows : static_cast<int>(lead);
   return decltype(values)::generate(
       [&](int i, int j) { return Spread::col(j) - Spread::row(i) <= reach ? values(i, j) : fill; });
+}
+
+/// The values of `tile` in the columns before `ends`, and `fill` in the others. `ends` is an `int`,
+/// or a fragment with one for each row. It costs one comparison for each value.
+template <class R, class T, class Spread>
+__forceinline__ auto before_column(R tile, const auto& ends,
+                                   const Fragment<T, Spread, both_axes>& values,
+                                   Unqualified<T> fill) {
+  return where(detail::column_steps<Spread>() < detail::from_own_column(tile, ends), values, fill);
+}
+
+/// The same for the columns from `starts` on.
+template <class R, class T, class Spread>
+__forceinline__ auto from_column(R tile, const auto& starts,
+                                 const Fragment<T, Spread, both_axes>& values,
+                                 Unqualified<T> fill) {
+  return where(detail::column_steps<Spread>() < detail::from_own_column(tile, starts), fill,
+               values);
 }
 
 /// Rounds floats to the nearest `To`, which has 8 or 16 bits. What is beyond its range becomes the

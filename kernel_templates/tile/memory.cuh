@@ -22,6 +22,7 @@ class Fetched {
   static constexpr int margin = straddles ? vec : 0;
 
  public:
+  Fetched() = default;
   __forceinline__ Fetched(const V& view, R tile, T fill) {
     const Access access{view, tile};
     bool has_parts = false;

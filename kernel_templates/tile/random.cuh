@@ -48,7 +48,6 @@ class RandomNumbers {
     return generate<2>(of_draw, at...);
   }
 
- private:
   struct Draw {
     /// Registers cannot be indexed.
     __forceinline__ unsigned operator[](int n) const {
@@ -58,6 +57,7 @@ class RandomNumbers {
     unsigned a, b, c, d;
   };
 
+  /// The `bits` of the four positions from 4 * `number`, for the price of one.
   __forceinline__ Draw draw(uint64 number) const {
     const auto high = [](uint64 x) { return static_cast<unsigned>(x >> 32); };
     const auto low = [](uint64 x) { return static_cast<unsigned>(x); };
@@ -72,6 +72,7 @@ class RandomNumbers {
     return state;
   }
 
+ private:
   /// Each draw serves `PerDraw` positions, and `of_draw(draw, n)` is the value at the `n`th of
   /// those.
   template <int PerDraw>

@@ -3,8 +3,8 @@
 import tiletune
 from support import ON_GPU
 
-# The emulator has little more.
-SHARED_BYTES = 44 << 10
+# A T4 has little more.
+SHARED_BYTES = 56 << 10
 
 
 def kernel_of(body, args, written="y", header="tile", grid=1, errors=False, **constants):

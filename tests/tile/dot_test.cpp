@@ -118,7 +118,7 @@ TEST_F(Dots, WhatCannotBeMappedIsRefusedWithTheReason) {
   EXPECT_THAT(refusal(Tensor({8, 7}), 8, 8),
               HasSubstr("strides [7, 1] and alignment 4 cannot have"));
   EXPECT_THAT(refusal(Tensor({64}), 8, 8), HasSubstr("cannot have a tensor map"));
-  EXPECT_THAT(refusal(Tensor({8, 8}), 8, 24), HasSubstr("8 lines of 96 bytes"));
+  EXPECT_THAT(refusal(Tensor({8, 8}), 8, 12), HasSubstr("8 lines of 48 bytes"));
   EXPECT_THAT(refusal(Tensor({8, 8}), 512, 8), HasSubstr("512 lines"));
 }
 

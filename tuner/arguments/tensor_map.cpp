@@ -1,7 +1,5 @@
 #include "tuner/arguments/tensor_map.h"
 
-#include <bit>
-
 #include "tuner/arguments/layout.h"
 #include "tuner/basics/errors.h"
 
@@ -38,13 +36,12 @@ MapFields map_fields(const TensorView& tensor, const MappedTile& tile) {
   const bool is_column_major = Layout(tensor).unit_dim == rank - 2;
   const std::int64_t lines = is_column_major ? tile.cols : tile.rows;
   const std::int64_t bytes = (is_column_major ? tile.rows : tile.cols) * element;
-  const std::int64_t width = std::min<std::int64_t>(bytes, widest_swizzle);
+  const std::int64_t width = std::min<std::int64_t>(bytes & -bytes, widest_swizzle);
   if (tile.blocks < 1 || lines < 1 || lines % (8 * tile.blocks) != 0 ||
-      lines / tile.blocks > most_box_lines || width < narrowest_swizzle ||
-      !std::has_single_bit(static_cast<std::uint64_t>(width)) || bytes % width != 0) {
+      lines / tile.blocks > most_box_lines || bytes < 1 || width < narrowest_swizzle) {
     fail(
         "a mapped tile has {} lines of {} bytes for {} blocks; each block needs a multiple of 8 "
-        "lines up to 256, of 32, 64 or a multiple of 128 bytes",
+        "lines up to 256, each a multiple of 32 bytes long",
         lines, bytes, tile.blocks);
   }
 

@@ -184,8 +184,8 @@ class Emulator final : public Device {
     return std::make_unique<SharedLibrary>(image);
   }
 
-  // As much shared memory as the smallest GPU that we support.
-  Gpu gpu_{.name = "emulator", .sm_count = 1, .shared_bytes = 65536, .cluster_blocks = 8};
+  // As much shared memory as the smallest GPUs from sm_80 on.
+  Gpu gpu_{.name = "emulator", .sm_count = 1, .shared_bytes = 101376, .cluster_blocks = 8};
   HostCompiler compiler_;
   int shared_file_ = -1;
 };

@@ -11,7 +11,7 @@ class SharedArray {
  public:
   explicit SharedArray(std::size_t bytes);
 
-  std::byte* data() const;
+  std::byte* data() const { return data_; }
   bool contains(const void* address) const {
     return address >= data() && address < data() + bytes_;
   }
@@ -22,6 +22,7 @@ class SharedArray {
  private:
   std::size_t bytes_;
   std::unique_ptr<std::byte[]> memory_;
+  std::byte* data_;
 };
 
 }  // namespace tiletune::detail::emulator
