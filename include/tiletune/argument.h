@@ -28,6 +28,9 @@ struct Argument {
   TensorView tensor;
   Scalar value;
   const char* symbol = nullptr;
+  /// The kernel assumes no alignment of this tensor, so one winner and one binary serve them all.
+  /// That suits a small tensor whose rows keep changing their length.
+  bool has_any_alignment = false;
 };
 
 /// A tensor that the kernel only reads.

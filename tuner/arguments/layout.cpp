@@ -28,6 +28,12 @@ Layout::Layout(const TensorView& tensor) : alignment(address_alignment(tensor.da
   }
 }
 
+Layout::Layout(const Argument& argument) : Layout(argument.tensor) {
+  if (!argument.has_any_alignment) return;
+  alignment = size_of(argument.tensor.dtype());
+  multiple = 1;
+}
+
 TensorView without_repeats(const TensorView& tensor) {
   Dims sizes = tensor.sizes();
   for (int dim = 0; dim < tensor.rank(); ++dim) {

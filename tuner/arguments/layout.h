@@ -18,6 +18,7 @@ inline constexpr std::int64_t max_32_bit_index = (std::int64_t{1} << 31) - (1 <<
 /// kernel_templates/tile/view.cuh. It is coarse, so that one binary serves many shapes.
 struct Layout {
   explicit Layout(const TensorView& tensor);
+  explicit Layout(const Argument& argument);
 
   int alignment = max_alignment;
   int unit_dim = -1;

@@ -21,7 +21,9 @@ inline auto encoded_fields(Launch& v) {
   return std::tie(v.entry, v.config, v.grid, v.block, v.cluster, v.shared_bytes, v.operands);
 }
 inline auto encoded_fields(Plan& v) { return std::tie(v.scratch, v.launches); }
-inline auto encoded_fields(Argument& v) { return std::tie(v.role, v.tensor, v.value, v.symbol); }
+inline auto encoded_fields(Argument& v) {
+  return std::tie(v.role, v.tensor, v.value, v.symbol, v.has_any_alignment);
+}
 inline auto encoded_fields(Parameter& v) { return std::tie(v.name, v.values); }
 inline auto encoded_fields(Algorithm& v) { return std::tie(v.name, v.space); }
 inline auto encoded_fields(KernelSpec& v) {

@@ -20,7 +20,7 @@ bool is_spelled_out(const Source& source, const std::string& entry) {
 }
 
 std::string view_type(const Argument& argument) {
-  const Layout layout(argument.tensor);
+  const Layout layout(argument);
   return fmt::format("tiletune::View<{}{}, {}, tiletune::Layout<{}, {}, {}, {}, {}>>",
                      argument.is_written() ? "" : "const ", cuda_name_of(argument.tensor.dtype()),
                      std::max(argument.tensor.rank(), 1), layout.alignment, layout.unit_dim,

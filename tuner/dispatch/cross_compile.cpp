@@ -1,5 +1,7 @@
 #include "tuner/dispatch/cross_compile.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 

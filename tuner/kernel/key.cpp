@@ -31,8 +31,9 @@ std::string stride_pattern(const TensorView& tensor) {
   return fmt::format("[{}]", fmt::join(pattern, ", "));
 }
 
-std::string describe_tensor(const TensorView& tensor, int index, IgnoredSizes ignored,
+std::string describe_tensor(const Argument& argument, int index, IgnoredSizes ignored,
                             Detail detail) {
+  const TensorView& tensor = argument.tensor;
   std::vector<std::string> sizes;
   bool is_exact = detail == Detail::exact;
   for (int dim = 0; dim < tensor.rank(); ++dim) {
@@ -49,7 +50,7 @@ std::string describe_tensor(const TensorView& tensor, int index, IgnoredSizes ig
   if (!tensor.is_contiguous()) {
     text += " strides" + (is_exact ? to_string(tensor.strides()) : stride_pattern(tensor));
   }
-  if (const int alignment = Layout(tensor).alignment; alignment < max_alignment) {
+  if (const int alignment = Layout(argument).alignment; alignment < max_alignment) {
     text += fmt::format(" align {}", alignment);
   }
   return text;
@@ -66,7 +67,7 @@ std::string describe(std::span<const Argument> arguments, IgnoredSizes ignored, 
       parts.emplace_back("scalar");
     } else {
       parts.push_back(fmt::format("{} {}", roles.at(static_cast<std::size_t>(argument.role)),
-                                  describe_tensor(argument.tensor, i, ignored, detail)));
+                                  describe_tensor(argument, i, ignored, detail)));
       if (const int alias = first_alias(arguments, i); alias != i)
         parts.back() += fmt::format(" at #{}", alias);
     }

@@ -11,9 +11,14 @@ Problem::Problem(std::span<const Argument> arguments, Gpu gpu, bool deterministi
       gpu_(std::move(gpu)),
       deterministic_(deterministic) {}
 
-int Problem::alignment(int argument) const { return detail::Layout(tensor(argument)).alignment; }
+int Problem::alignment(int argument) const {
+  tensor(argument);  // It throws for a number.
+  return detail::Layout(at(argument)).alignment;
+}
 
-bool Problem::can_map(int argument) const { return detail::can_map(tensor(argument)); }
+bool Problem::can_map(int argument) const {
+  return detail::can_map(tensor(argument)) && !at(argument).has_any_alignment;
+}
 
 std::int64_t Problem::value(int argument) const {
   if (at(argument).role != Argument::Role::keyed) {

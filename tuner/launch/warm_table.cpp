@@ -45,7 +45,7 @@ CallShape::CallShape(const Call& call, std::uint32_t generation, bool if_ready) 
     }
     const TensorView& tensor = argument.tensor;
     add(pack(tensor.rank(), address_alignment(tensor.data()), first_alias(arguments, i),
-             tensor.dtype(), argument.role));
+             tensor.dtype(), argument.role, argument.has_any_alignment));
     for (const std::int64_t size : tensor.sizes()) add(size);
     for (const std::int64_t stride : tensor.strides()) add(stride);
     if (argument.symbol != nullptr) add(XXH3_64bits(argument.symbol, std::strlen(argument.symbol)));
