@@ -1,6 +1,7 @@
 // The whole public API.
 #pragma once
 
+#include "tiletune/attention.h"
 #include "tiletune/kernel.h"
 #include "tiletune/lines.h"
 #include "tiletune/ops.h"

@@ -11,7 +11,8 @@ namespace tiletune::python {
 namespace {
 
 /// All of a call that decides PyTorch's errors, the layout of its results, and which side is
-/// faster. Floats count only by their type, since they are operands and seldom repeat.
+/// faster. Floats are operands and seldom repeat, so they count only by whether they are 0, as a
+/// chance of dropout may be.
 class ProblemKey {
  public:
   ProblemKey() {
@@ -20,12 +21,12 @@ class ProblemKey {
   }
 
   /// Returns false for an argument that only PyTorch can take.
-  bool add_argument(nb::handle argument) {
+  bool add_argument(nb::handle argument, bool is_ignored = false) {
     add(reinterpret_cast<std::intptr_t>(argument.type().ptr()));
-    if (PyFloat_Check(argument.ptr())) return true;
+    if (PyFloat_Check(argument.ptr())) return add(PyFloat_AS_DOUBLE(argument.ptr()) == 0), true;
     if (torch_.is_tensor(argument)) {
       --size_;  // A parameter is like any other tensor.
-      return add_tensor(argument);
+      return add_tensor(argument, is_ignored);
     }
     if (PyList_Check(argument.ptr())) {
       add(PyList_GET_SIZE(argument.ptr()));
@@ -50,10 +51,11 @@ class ProblemKey {
     if (size_++ < words_.size()) words_[size_ - 1] = word;
   }
 
-  bool add_tensor(nb::handle object) {
+  bool add_tensor(nb::handle object, bool is_ignored) {
     DLTensor tensor;
     if (!torch_.is_plain(object) || torch_.has_names(object) || !torch_.describe(object, tensor) ||
-        (tensor.device.device_type == kDLCPU) != (process_.backend == Backend::emulator))
+        (!is_ignored &&
+         (tensor.device.device_type == kDLCPU) != (process_.backend == Backend::emulator)))
       return false;
     const auto misalignment = reinterpret_cast<std::intptr_t>(tensor.data) % 16;
     add(std::int64_t{tensor.device.device_id} << 32 | tensor.ndim << 24 | tensor.dtype.code << 16 |
@@ -71,10 +73,13 @@ class ProblemKey {
   std::size_t size_ = 0;
 };
 
-nb::object problem_key(const nb::tuple& arguments, const nb::dict& keywords) {
+/// `ignored` has a bit for each argument that our operator does not read, such as an unused seed.
+/// Those may be on any device.
+nb::object problem_key(const nb::tuple& arguments, const nb::dict& keywords, unsigned ignored) {
   ProblemKey key;
   for (const nb::handle argument : arguments) {
-    if (!key.add_argument(argument)) return nb::none();
+    if (!key.add_argument(argument, (ignored & 1) != 0)) return nb::none();
+    ignored >>= 1;
   }
   for (const auto [name, argument] : keywords) {
     if (!key.add_argument(name) || !key.add_argument(argument)) return nb::none();

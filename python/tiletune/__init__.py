@@ -2,6 +2,7 @@
 
 from tiletune import _functions, _load
 from tiletune._any_kernel import for_each_candidate
+from tiletune._attention import scaled_dot_product_attention
 from tiletune._elementwise import add, clamp, copy_, div, gelu, masked_add, sub, to
 from tiletune._enable import disable, enable, replacements
 from tiletune._functions import *  # noqa: F403 (the build writes it, from the operators' records)
@@ -46,6 +47,7 @@ __all__ = [
     "next_power_of_two",
     "prepare",
     "replacements",
+    "scaled_dot_product_attention",
     "scatter_add_",
     "settings",
     "stats",

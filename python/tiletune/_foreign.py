@@ -89,6 +89,12 @@ def uniform(name: str, like: Any, shape: Sequence[int]) -> Any:
         return library.module.random.random(shape).astype(like.dtype)
 
 
+def random_seed(name: str, like: Any) -> Any:
+    library = Library(name, [like])
+    with library.device():
+        return library.module.random.randint(2**62, size=1, dtype="int64")
+
+
 def run_kernel(
     name: str, kernel: native.Kernel, operands: Sequence[Any], written: Sequence[int]
 ) -> None:

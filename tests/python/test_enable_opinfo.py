@@ -19,11 +19,14 @@ DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
 DTYPES += [torch.int64, torch.int32, torch.uint8, torch.bool]
 RUN_ALL = ON_GPU or bool(os.environ.get("TILETUNE_ALL_SAMPLES"))
 SHARE = 2
+ATTENTION = "scaled_dot_product_attention"
 
 
 def family_of(service):
     """The public name of the operator, such as layer_norm for native_layer_norm_backward."""
     name = service.op.overloadpacket.__name__
+    if name.startswith("_scaled_dot_product"):
+        return ATTENTION
     return re.sub(r"^(_fused_|native_|_)|(_backward|_backward_data|_)$", "", name)
 
 
@@ -143,7 +146,7 @@ def trials_of(family):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("family", sorted(HOOKED.keys() - {"copy"}))
+@pytest.mark.parametrize("family", sorted(HOOKED.keys() - {"copy", ATTENTION}))
 def test_agrees_with_pytorch(family, record_property):
     torch.manual_seed(0)
     trials = list(trials_of(family))
@@ -159,6 +162,21 @@ def test_agrees_with_pytorch(family, record_property):
         reached |= ran
     assert wanted <= reached
     record_property("OpInfo samples ran our kernels through enable", sum(counts.values()))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_attention_agrees_with_pytorch(record_property):
+    """PyTorch picks one of its kernels, and test_attention.py reaches each of them."""
+    torch.manual_seed(0)
+    trials = [one for one in trials_of(ATTENTION) if one[0] is not with_out]
+    random.Random(0).shuffle(trials)
+    count = 0
+    for way, op, sample in trials:
+        if not sample.kwargs["dropout_p"] and (RUN_ALL or count < 2 * SHARE):
+            compare(way, op, sample)
+            count += bool(taken_over() & HOOKED[ATTENTION])
+    assert count >= 2 * SHARE
+    record_property("OpInfo samples ran our kernels through enable", count)
 
 
 @pytest.mark.parametrize(

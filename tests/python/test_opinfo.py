@@ -48,6 +48,8 @@ def exclusion(op, sample):
         return "we clamp a pool's samples to [0, 1], and PyTorch does not"
     if op.name == "matmul" and not sample.input.is_floating_point():
         return "matmul is for floats, as PyTorch's is on CUDA"
+    if sample.kwargs.get("dropout_p"):
+        return "our dropout draws other bits than PyTorch's"
     if op.name == "where" and sample.args[0].dtype != torch.bool:
         return "PyTorch has deprecated conditions that are not bool"
     return None
@@ -68,7 +70,22 @@ def compare_product(a, b):
     assert ((got - expected).abs() <= bound).all()
 
 
+def compare_attention(op, sample):
+    """With float64, since a fused kernel rounds the weights."""
+    got = tiletune.scaled_dot_product_attention(sample.input, *sample.args, **sample.kwargs)
+    wide = sample.transform(lambda x: x.double() if isinstance(x, torch.Tensor) else x)
+    expected = op(wide.input, *wide.args, **wide.kwargs)
+    assert got.dtype == sample.input.dtype
+    # A score's own rounding is a share of its size, and the weights' errors follow it.
+    score = (wide.input.abs() @ wide.args[0].abs().mT).max()
+    step = torch.finfo(got.dtype).eps + score * torch.finfo(widened(got).dtype).eps
+    torch.testing.assert_close(got.double(), expected, rtol=0, atol=step * expected.abs().max())
+
+
 def compare(op, sample):
+    if op.name.endswith("attention"):
+        compare_attention(op, sample)
+        return
     if op.name == "matmul":
         compare_product(sample.input, *sample.args)
         return

@@ -72,6 +72,10 @@ CALLS = {name: usual_call(name) for name in sorted(OPERATORS - WITHOUT_GRADIENT)
     "masked_add": lambda t, a, b: t.masked_add(a, b, INDEX > 0),
     "multilabel_margin_loss": unary("multilabel_margin_loss", INDEX - 1, reduction="none"),
     "rms_norm": lambda t, a, b: t.rms_norm(a, [4, 4], b),
+    # PyTorch's fused kernels keep their inputs as ours do, but in float64 it keeps scaled copies.
+    "scaled_dot_product_attention": lambda t, a, b: t.scaled_dot_product_attention(
+        a / 2, b, b / 2, a / 3
+    ),
     "scatter_add": lambda t, a, b: t.scatter_add(a, 1, INDEX, b),
     "scatter_add_": lambda t, a, b: t.scatter_add_(a.clone(), 1, INDEX, b),
     "sort": lambda t, a, b: t.sort(a, 1).values,
@@ -125,8 +129,9 @@ def test_an_input_may_change_afterwards_where_it_may_in_pytorch(name):
     torch.testing.assert_close(gradient(tiletune), expected)
 
 
-# An elementwise operator's derivative is an expression already, and the loss has no second one.
-WITH_OWN_BACKWARD = {record.name for record in native.records()} - {"multilabel_margin_loss"}
+# An elementwise operator's derivative is an expression already, and these two have no second one.
+WITH_OWN_BACKWARD = {record.name for record in native.records()}
+WITH_OWN_BACKWARD -= {"multilabel_margin_loss", "scaled_dot_product_attention"}
 
 
 @pytest.mark.parametrize("name", sorted(WITH_OWN_BACKWARD & CALLS.keys()))

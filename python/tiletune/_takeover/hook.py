@@ -45,6 +45,7 @@ class Hook:
         self.device_type = backend.lower()
         self.problems: dict[bytes | None, Problem] = {}
         self.account = Account()
+        self._ignored = sum(1 << i for i, taker in enumerate(service.takers) if taker == "_")
         self._is_on = False
         self._library: torch.library.Library | None = None
 
@@ -93,7 +94,7 @@ class Hook:
         if watch.calls >= watch.next_tick:
             watch.tick(args)
 
-        key = native.problem_key(args, kwargs)
+        key = native.problem_key(args, kwargs, self._ignored)
         if (problem := self.problems.get(key)) is None:
             return self._meet(key, args, kwargs)
         problem.calls += 1

@@ -61,7 +61,7 @@ def describe(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(describe, value))}]"
     if not isinstance(value, torch.Tensor):
-        return "float" if isinstance(value, float) else str(value).removeprefix("torch.")
+        return "float" if isinstance(value, float) and value else str(value).removeprefix("torch.")
     text = describe(value.dtype) + describe([*value.shape])
     if not value.is_contiguous():
         text += f" strides {describe([*value.stride()])}"

@@ -30,6 +30,8 @@ class Service:
     takers: list[str]
     """For each of PyTorch's first parameters, the one of ours that takes its argument, or `_`."""
     gains: native.Gains
+    result_count: int = 1
+    """How many results ours has. PyTorch's further ones carry nothing in the calls that we do."""
     is_elementwise: bool = False
 
     def written(self, args: Arguments, kwargs: Keywords) -> list[torch.Tensor]:
@@ -86,7 +88,8 @@ def _declared() -> Iterator[Service]:
     for record in native.serving_records():
         defaults = {p.name: ast.literal_eval(p.default or "None") for p in record.parameters}
         for op, takers in _named(record.serves):
-            yield Service(op, partial(native.Operator, record), defaults, takers, record.gains)
+            make = partial(native.Operator, record)
+            yield Service(op, make, defaults, takers, record.gains, len(record.results))
     for function in native.elementwise_records():
         program = ELEMENTWISE[function.name]
         for op, takers in _named(function.serves):

@@ -14,8 +14,11 @@ class StandIn:
 
     def __init__(self, service: Service, args: Arguments, kwargs: Keywords, returned: Any) -> None:
         results = returned if isinstance(returned, tuple) else (returned,)
-        outputs = tensors_in(returned)
-        self._wanted = [result is not None for result in results]
+        self._wanted = [result is not None for result in results[: service.result_count]]
+        # Copies keep no autograd graph alive.
+        self._unused = [_like(value) for value in results[service.result_count :]]
+        if not (outputs := self._outputs_in(returned)):
+            raise native.Error("PyTorch computes nothing for it")
         self._operation = service.make_operation(self._wanted)
         self._binding = service.bind(args, kwargs)
         self._layouts = [native.TensorLayout(output) for output in outputs]
@@ -30,6 +33,9 @@ class StandIn:
         if any(dtype.is_floating_point and dtype.itemsize == 1 for dtype in dtypes):
             raise native.Error("8-bit floats stay with PyTorch")
 
+    def _outputs_in(self, returned: Any) -> tuple[torch.Tensor, ...]:
+        return tensors_in(returned)[: sum(self._wanted)]
+
     def _operands(self, args: Arguments, kwargs: Keywords) -> tuple[Arguments, Arguments]:
         arguments, outputs = self._binding.apply(args, kwargs)
         return arguments, outputs or tuple(map(native.TensorLayout.empty, self._layouts))
@@ -42,12 +48,13 @@ class StandIn:
         if returned is None:
             return native.plans_if_ready(self._operation, *self._operands(args, kwargs))
         arguments, _ = self._binding.apply(args, kwargs)
-        return native.plans_if_ready(self._operation, arguments, tensors_in(returned))
+        return native.plans_if_ready(self._operation, arguments, self._outputs_in(returned))
 
     def check(self, args: Arguments, kwargs: Keywords, returned: Any) -> None:
         """Tunes and compiles as the mode says, and raises whatever a launch would."""
         arguments, _ = self._binding.apply(args, kwargs)
-        native.prepare(lambda: self._operation.launch(arguments, tensors_in(returned), None))
+        outputs = self._outputs_in(returned)
+        native.prepare(lambda: self._operation.launch(arguments, outputs, None))
 
     def run(self, args: Arguments, kwargs: Keywords, waits: bool = False) -> Any:
         """Returns what PyTorch's kernel would, or None if that must do this call after all."""
@@ -56,10 +63,15 @@ class StandIn:
             return None
         if self._is_emulated and _has_found_bad_data():
             return None
-        if len(self._wanted) == 1:
+        if len(self._wanted) == 1 and not self._unused:
             return outputs[0]
         remaining = iter(outputs)
-        return tuple([next(remaining) if is_wanted else None for is_wanted in self._wanted])
+        results = [next(remaining) if is_wanted else None for is_wanted in self._wanted]
+        return (*results, *map(_like, self._unused))
+
+
+def _like(value: Any) -> Any:
+    return torch.empty_like(value) if isinstance(value, torch.Tensor) else value
 
 
 def tensors_in(values: Any) -> tuple[torch.Tensor, ...]:
