@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 import tiletune
-from compare import cases, host_cost, report, sweep, tuning_costs
+from compare import attention, cases, host_cost, report, sweep, tuning_costs
 from compare.measure import Measurement
 from compare.models import report as model_report
 from compare.models import session
@@ -20,7 +20,9 @@ from compare.models.runners import Options
 from compare.tutorials import cases as tutorial_cases
 from compare.tutorials import run as tutorials
 
-SUITE = [Path(__file__).parents[1] / name for name in ("workloads.json", "extra.json")]
+SUITE = [
+    Path(__file__).parents[1] / name for name in ("workloads.json", "extra.json", "layers.json")
+]
 PEERS = ["eager", "compile", "floor", "triton"]
 MODELS = Path(__file__).parents[1] / "models.json"
 
@@ -184,7 +186,7 @@ def main() -> int:
     try:
         read = read_models if options.models else cases.read_cases
         listed = [case for file in options.files for case in read(file)]
-        listed += sweep.cases() if options.files is SUITE else []
+        listed += sweep.cases() + attention.sweep() if options.files is SUITE else []
         if options.tutorials:
             listed = [{"name": case.name} for case in tutorial_cases.CASES]
         chosen = [case for case in listed if re.search(options.only, case["name"])]

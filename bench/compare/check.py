@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from compare import cases
+from compare import attention, cases
 
 # A sum's rounding error follows the size of its terms, not that of a total in which they cancel.
 SUMS = ("sum", "mean", "cumsum", "matmul", "matmul_bias_gelu")
@@ -24,6 +24,9 @@ def _check_order(case: cases.Case, ours: cases.Function, x: torch.Tensor) -> Non
 
 
 def check(case: cases.Case, ours: cases.Function, inputs: Sequence[torch.Tensor]) -> None:
+    if case["op"] == attention.OP:
+        attention.check(case, ours, inputs)
+        return
     if case["op"] in ("topk", "sort") and not cases.trains(case):
         _check_order(case, ours, inputs[0])
         return

@@ -29,6 +29,8 @@ def sample_arguments(name: str, device: str) -> Arguments:
         dims = int(name[-2])
         samples = torch.rand(2, 4, dims, device=device)
         return torch.rand(2, 4, *[8] * dims, device=device), 2, 4, None, False, samples
+    if name == "scaled_dot_product_attention":
+        return tuple(torch.rand(1, 2, SIZE, SIZE, device=device).half() for _ in "qkv")
 
     def matrix(parameter: str) -> torch.Tensor:
         values = torch.rand(SIZE, SIZE, device=device)

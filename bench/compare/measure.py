@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from compare import cases, floor, timing
+from compare import attention, cases, floor, timing
 from compare.check import check
 
 
@@ -32,9 +32,13 @@ class Measurement:
         results = cases.as_tuple(self._call(ours, inputs)())
 
         self._functions["tiletune"] = ours
-        if "eager" in self._peers:
+        if attention.is_swept(self._case):
+            self._functions |= attention.backends(self._case)
+        elif "eager" in self._peers:
             self._functions["eager"] = theirs
-        if "compile" in self._peers and not cases.is_backward(self._case):
+        # torch.compile leaves attention to the same kernels as eager.
+        is_compiled = not cases.is_backward(self._case) and self._case["op"] != attention.OP
+        if "compile" in self._peers and is_compiled:
             # A function of its own, or the cases would share one list of compiled variants.
             wrapper = lambda *tensors: theirs(*tensors)  # noqa: E731
             wrapper.__code__ = wrapper.__code__.replace(co_name=self._case["name"])

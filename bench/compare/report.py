@@ -5,7 +5,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from compare import host_cost, sweep
+from compare import attention, host_cost, sweep
 
 Results = dict[str, Any]
 Table = list[list[str]]
@@ -89,7 +89,15 @@ def _title(case: dict[str, Any]) -> str:
 
 
 def _timed(results: Results) -> list[dict[str, Any]]:
-    return [case for case in results["cases"] if case["status"] == "ok" and not sweep.has(case)]
+    return [
+        case
+        for case in results["cases"]
+        if case["status"] == "ok" and not sweep.has(case) and not attention.is_swept(case)
+    ]
+
+
+def _has_attention_sweep(results: Results) -> bool:
+    return any(map(attention.is_swept, results["cases"]))
 
 
 def device_table(results: Results) -> Table:
@@ -218,6 +226,7 @@ def markdown(results: Results) -> str:
         "## On the device",
         piped(device_table(results)),
         *(["![Device time by row length](sweep.svg)", *swept] if swept else []),
+        *(["![Causal attention by length](attention.svg)"] * _has_attention_sweep(results)),
         "## On the host",
         piped(host_table(results)),
         *_notes(results),
@@ -238,6 +247,8 @@ def draw_charts(results: Results, directory: Path) -> None:
     figures = {"performance.svg": overview(results)}
     if sweep.curves(results["cases"]):
         figures["sweep.svg"] = sweep.figure(results["cases"])
+    if _has_attention_sweep(results):
+        figures["attention.svg"] = attention.figure(results["cases"])
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "tiletune"}):
         for name, figure in figures.items():
             figure.savefig(directory / name, metadata={"Date": None})

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tiletune
-from compare import cases, floor, host_cost, report, sweep
+from compare import attention, cases, floor, host_cost, report, sweep
 from compare.check import check
 from support import DEVICE, ROOT, environment, needs_gpu
 
@@ -145,6 +145,22 @@ def test_a_case_is_bound_and_checked_forwards_and_backwards(op):
         check(case, ours, inputs)
         with pytest.raises(AssertionError):
             check(case, lambda *x, f=ours: tuple(2 * y for y in cases.as_tuple(f(*x))), inputs)
+
+
+def test_attention_is_checked_against_pytorchs_own_error():
+    shapes = [[2, 4, 20, 16], [2, 2, 30, 16], [2, 2, 30, 16]]
+    specs = [{"shape": shape, "dtype": "float16"} for shape in shapes]
+    case = {"op": attention.OP, "inputs": specs, "args": {"enable_gqa": True}, "train": True}
+    inputs = [cases.make_input(one, DEVICE) for one in specs]
+    check(case, cases.ours(case), inputs)
+    with pytest.raises(AssertionError, match="times PyTorch's"):
+        check(case, lambda *x: 1.003 * cases.ours(case)(*x), inputs)
+
+
+def test_attention_is_plotted_in_tflops():
+    case = {"name": "attention/sweep/d64.forward/4096", "device_us": {"tiletune": 1000}}
+    (rate,) = attention.figure([case]).axes[0].lines[0].get_ydata()
+    assert rate == pytest.approx(4 * 4 * 32 * 4096**2 * 64 / 2 / 1e9)
 
 
 def test_a_training_step_leaves_out_the_gradient_of_a_constant():
