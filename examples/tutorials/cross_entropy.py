@@ -35,7 +35,7 @@ forward = tiletune.LineKernel(
 backward = tiletune.Kernel(
     SOURCE,
     "backward",
-    space={"size": [4096, 2048, 8192], "threads": [256, 128], "vec": [8, 4]},
+    space={"size": [4096, 2048, 8192, 16384], "threads": [256, 128, 512], "vec": [8, 4]},
     grid=lambda c, p: (p.size("x", 0), tiletune.ceil_div(p.size("x", 1) + c["vec"] - 1, c["size"])),
 )
 

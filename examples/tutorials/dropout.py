@@ -19,7 +19,7 @@ __global__ void dropout(Input auto x, Input<1> auto seed, Output auto y, float p
 kernel = tiletune.Kernel(
     SOURCE,
     "dropout",
-    space={"size": [2048, 1024, 4096], "threads": [128, 256], "vec": [4, 8]},
+    space={"size": [2048, 1024, 4096, 8192], "threads": [128, 64, 256], "vec": [4, 8]},
     valid=lambda c, p: c["size"] >= c["threads"] * c["vec"],
     grid=lambda c, p: tiletune.ceil_div(p.numel("x"), c["size"]),
 )

@@ -13,9 +13,9 @@ forward(Input<2> auto x, Input<1> auto weight, Input<1> auto bias, Output<2> aut
         Output<1> auto mean, Output<1> auto rstd) {
   const auto tile = Tile<Config, Config::cols>::at(0);
   const auto values = load(x[program_id()], tile);
-  const float centre = sum(values) / x.size(1);
+  const float share = 1.0f / x.size(1), centre = sum(values) * share;
   const auto centred = where(inside(weight, tile), values - centre, 0.0f);
-  const float scale = rsqrt(sum(centred * centred) / x.size(1) + 1e-5f);
+  const float scale = rsqrt(sum(centred * centred) * share + 1e-5f);
   store(y[program_id()], tile, centred * scale * load(weight, tile) + load(bias, tile));
   if (thread_id() == 0) mean(program_id()) = centre, rstd(program_id()) = scale;
 }
@@ -24,12 +24,12 @@ template <class Config> __global__ void __launch_bounds__(Config::threads)
 backward(Input<2> auto x, Input<1> auto weight, Input<1> auto mean, Input<1> auto rstd,
          Input<2> auto dy, Output<2> auto dx, Output<1> auto dw, Output<1> auto db) {
   const auto tile = Tile<Config, Config::cols>::at(0);
-  const auto weights = load(weight, tile);
-  auto own_dw = full(tile, 0.0f), own_db = own_dw;
+  const float share = 1.0f / x.size(1);
+  auto weights = load(weight, tile), own_dw = full(tile, 0.0f), own_db = own_dw;
   for (int row = program_id(); row < x.size(0); row += program_count()) {
     const auto normal = (load(x[row], tile) - mean(row)) * rstd(row), grad = load(dy[row], tile);
     const auto slope = grad * weights;
-    const float drift = sum(slope) / x.size(1), stretch = sum(slope * normal) / x.size(1);
+    const float drift = sum(slope) * share, stretch = sum(slope * normal) * share;
     store(dx[row], tile, (slope - drift - normal * stretch) * rstd(row));
     own_dw += grad * normal, own_db += grad;
   }
@@ -42,7 +42,7 @@ def whole_row(c, p):
     return {"cols": tiletune.next_power_of_two(p.size("x", 1))}
 
 
-space = {"threads": [256, 64, 128, 512, 1024], "vec": [4, 8]}
+space = {"threads": [256, 32, 64, 128, 512, 1024], "vec": [4, 8]}
 forward = tiletune.Kernel(
     SOURCE,
     "forward",
@@ -55,7 +55,7 @@ backward = tiletune.Kernel(
     SOURCE,
     "backward",
     inout=["dw", "db"],
-    space=space | {"per_sm": [2, 1, 4, 8]},
+    space=space | {"per_sm": [2, 1, 3, 4, 6, 8]},
     constants=whole_row,
     valid=lambda c, p: p.size("x", 1) <= 32 * c["threads"],
     grid=lambda c, p: min(c["per_sm"] * p.gpu.sm_count, p.size("x", 0)),
