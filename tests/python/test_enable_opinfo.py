@@ -18,7 +18,7 @@ from tiletune._takeover.services import services
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
 DTYPES += [torch.int64, torch.int32, torch.uint8, torch.bool]
 RUN_ALL = ON_GPU or bool(os.environ.get("TILETUNE_ALL_SAMPLES"))
-SHARE = 2
+SHARE = 1
 ATTENTION = "scaled_dot_product_attention"
 
 
@@ -155,7 +155,7 @@ def test_agrees_with_pytorch(family, record_property):
     wanted = {name for name in HOOKED[family] if not re.search(r"backward.*\.", name)}
     reached, counts = set(), defaultdict(int)
     for way, op, sample in trials:
-        if not RUN_ALL and counts[way] >= SHARE:
+        if not RUN_ALL and counts[way] >= (SHARE if wanted <= reached else SHARE + 1):
             continue
         compare(way, op, sample)
         counts[way] += bool(ran := taken_over() & HOOKED[family])

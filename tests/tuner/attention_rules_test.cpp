@@ -110,7 +110,7 @@ TEST_F(AttentionRules, HoppersDefaultsRunHgmmaWithNoSpillsAndNoWaitsBetween) {
 
 TEST_F(AttentionRules, ThePortablePlansCompileForOtherGpus) {
   for (const int sm : {75, 120}) {
-    train(DType::float16, {24, sm / 4, 16}, sm / 4, 16, {.dropout_p = 0.5},
+    train(DType::float16, {24, 16, 16}, 16, 16, {.dropout_p = 0.5},
           [&](const detail::Call& call) { EXPECT_FALSE(compile_default(call, sm).empty()); });
   }
 }

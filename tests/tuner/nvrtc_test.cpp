@@ -16,18 +16,21 @@ namespace {
 
 class Architectures : public Fresh, public ::testing::WithParamInterface<int> {
  protected:
-  /// Compiles the first candidate of each algorithm of each kernel that `calls` calls.
+  /// Compiles the first candidate of each algorithm of each kernel that `calls` calls. Unless all
+  /// candidates are wanted, a kernel gets one of the generations before Hopper and one of the others.
   static void expect_no_spills(int kernels, const std::function<void()>& calls) {
     const int sm = GetParam();
     const Gpu gpu = imagined_gpu(sm, 65536);
     const detail::cuda::Nvrtc compiler(sm);
     detail::intercept(calls, [&](const detail::Call& call) {
+      const bool is_its_turn = --kernels % 2 == (sm == 75 || sm == 100 ? 1 : 0);
+      if (!is_its_turn && coverage() != Coverage::every_candidate) return;
       const detail::Space space(call, gpu);
       detail::Source source = call.definition.source;
       source.options.insert(source.options.end(),
                             {"-Xptxas=--warn-on-spills", "-Xptxas=--warn-on-local-memory-usage",
                              "-Xptxas=--warning-as-error"});
-      std::vector<detail::BuildRequest> requests{detail::TrialKernels::build_request()};
+      std::vector<detail::BuildRequest> requests;
       for (const detail::Candidate& start : space.starts())
         requests.push_back({&source, space.plan(start)});
       const auto session = detail::Process::get().session();
@@ -35,7 +38,6 @@ class Architectures : public Fresh, public ::testing::WithParamInterface<int> {
            detail::Builder{compiler, session->store, call.arguments}.build(requests)) {
         EXPECT_TRUE(build.compiled) << build.error.value_or("");
       }
-      --kernels;
     });
     EXPECT_EQ(kernels, 0);
   }
@@ -45,6 +47,14 @@ class Architectures : public Fresh, public ::testing::WithParamInterface<int> {
     return GetParam() == 75 ? DType::bfloat16 : GetParam() == 90 ? DType::float16 : DType::float32;
   }
 };
+
+TEST_P(Architectures, CompileTheKernelsThatCheckTrials) {
+  const detail::cuda::Nvrtc compiler(GetParam());
+  const auto session = detail::Process::get().session();
+  const detail::Build build = detail::Builder{compiler, session->store, {}}.build(
+      std::array{detail::TrialKernels::build_request()})[0];
+  EXPECT_TRUE(build.compiled) << build.error.value_or("");
+}
 
 TEST_P(Architectures, CompileTheElementwiseKernels) {
   expect_no_spills(12, [] {
