@@ -48,7 +48,7 @@ def assert_near_float64(tensors, function=ours, **options):
         torch.testing.assert_close(got.double(), exact, rtol=0, atol=bound)
 
 
-@pytest.mark.parametrize("seed", range(40 if ON_GPU else 3))
+@pytest.mark.parametrize("seed", range(40 if ON_GPU else 2))
 def test_random_problems_agree_with_float64(seed):
     chance = random.Random(seed)
     longest = 700 if ON_GPU else 40

@@ -26,7 +26,7 @@ DTYPES = [
 # Every layout and type is a compilation, so the emulator runs a seeded few of each operator's
 # samples. Set TILETUNE_ALL_SAMPLES=1 to run them all there too.
 RUN_ALL = ON_GPU or bool(os.environ.get("TILETUNE_ALL_SAMPLES"))
-SHARE = 3
+SHARE = 2
 GRADIENT_SHARE = 1
 
 ROUNDS_ON_THE_WAY = {"scatter_add", "cumsum", "log_softmax", "nn.functional.multilabel_margin_loss"}

@@ -17,7 +17,8 @@ namespace {
 class Architectures : public Fresh, public ::testing::WithParamInterface<int> {
  protected:
   /// Compiles the first candidate of each algorithm of each kernel that `calls` calls. Unless all
-  /// candidates are wanted, a kernel gets one of the generations before Hopper and one of the others.
+  /// candidates are wanted, a kernel gets one of the generations before Hopper and one of the
+  /// others.
   static void expect_no_spills(int kernels, const std::function<void()>& calls) {
     const int sm = GetParam();
     const Gpu gpu = imagined_gpu(sm, 65536);
