@@ -69,22 +69,12 @@ TEST_F(Handover, EveryResultIsRightOnARandomScheduleOfCallsKillsAndSettings) {
   }
 
   restart(Mode::background);
-  const auto count_slow = [&] {
-    std::size_t count = 0;
+  for (const bool is_tuned : {false, true}) {
     for (const Probe& probe : probes) {
-      for (const int size : sizes) count += probe.run(size) == 1 ? 0 : 1;
+      for (const int size : sizes) EXPECT_LE(probe.run(size), is_tuned ? 1 : 4);
     }
-    return count;
-  };
-  count_slow();
-  EXPECT_TRUE(wait_for_tuning());
-  // The default plan may stay only where a busy host made it measure faster. Two sizes may share
-  // it.
-  const auto misjudged = sql(cache_,
-                             "SELECT problem_id FROM trials a JOIN trials b USING (problem_id) "
-                             "WHERE a.candidate = 'cost=1' AND b.candidate = 'cost=4' "
-                             "AND a.microseconds >= b.microseconds");
-  EXPECT_LE(count_slow(), 2 * misjudged.size());
+    EXPECT_TRUE(wait_for_tuning());
+  }
   EXPECT_THAT(sql(cache_, "SELECT status FROM trials"), Each("ok"));
 }
 
