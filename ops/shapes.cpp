@@ -31,6 +31,11 @@ Dims with(Dims dims, int dim, std::int64_t value) {
   return dims;
 }
 
+Dims with_last_two_swapped(Dims dims) {
+  std::swap(dims[dims.size() - 2], dims[dims.size() - 1]);
+  return dims;
+}
+
 Dims without(const Dims& dims, int dim) {
   Dims rest;
   for (int other = 0; other < dims.size(); ++other) {

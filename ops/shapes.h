@@ -12,6 +12,7 @@ Dims contiguous_strides(const Dims& sizes);
 
 Dims with(Dims dims, int dim, std::int64_t value);
 Dims without(const Dims& dims, int dim);
+Dims with_last_two_swapped(Dims dims);
 
 /// A 0-dim tensor as a vector of one element.
 TensorView at_least_1d(const TensorView& tensor);

@@ -15,11 +15,6 @@ std::int64_t tile_width(std::int64_t head) {
   return head <= 96 ? std::max(ceil_div(head, 32), 1L) * 32 : ceil_div(head, 64) * 64;
 }
 
-Dims with_matrices_turned(Dims dims) {
-  std::swap(dims[dims.size() - 2], dims[dims.size() - 1]);
-  return dims;
-}
-
 }  // namespace
 
 Shape::Shape(const Problem& p)
@@ -106,7 +101,7 @@ Operand Launches::survey(const Tiling& tiling) {
   for (int dim = 0; dim < last; ++dim) repeating[dim] = strides[dim] == 0 ? 0 : repeating[dim];
   const Dims all = in_tiles(p_.sizes(slot::mask));
   return tiling.by_keys
-             ? covers.as_strided(with_matrices_turned(all), with_matrices_turned(repeating))
+             ? covers.as_strided(with_last_two_swapped(all), with_last_two_swapped(repeating))
              : covers.as_strided(all, repeating);
 }
 
@@ -118,8 +113,8 @@ Launch Launches::over_scores(std::string_view entry, const Tiling& tiling, bool 
   };
   Operand mask = Operand::argument(slot::mask);
   if (shape_.has_mask && tiling.by_keys && !shape_.mask_is_per_key) {
-    mask = mask.as_strided(with_matrices_turned(p_.sizes(slot::mask)),
-                           with_matrices_turned(p_.strides(slot::mask)));
+    mask = mask.as_strided(with_last_two_swapped(p_.sizes(slot::mask)),
+                           with_last_two_swapped(p_.strides(slot::mask)));
   }
   // A launch costs as much as a few steps of every SM.
   const std::int64_t steps =

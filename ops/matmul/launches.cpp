@@ -8,11 +8,6 @@ namespace {
 // Rows that start on a cache line take the fewest requests.
 constexpr std::int64_t packed_row_bytes = 128;
 
-Dims with_last_two_swapped(Dims dims, bool swaps) {
-  if (swaps) std::swap(dims[dims.size() - 2], dims[dims.size() - 1]);
-  return dims;
-}
-
 /// One block for each `rows` x `cols` tile of a batch of matrices.
 Launch over_tiles(std::string entry, const Config& c, const Dims& sizes,
                   std::vector<Operand> operands) {
@@ -54,8 +49,11 @@ Operand Launches::aligned(int side) {
   const bool is_turned =
       p_.size(side, -1) == 1 ||
       (p_.size(side, -2) > 1 && std::abs(p_.stride(side, -2)) < std::abs(p_.stride(side, -1)));
-  const Dims from = with_last_two_swapped(p_.strides(side), is_turned);
-  Dims sizes = with_last_two_swapped(p_.sizes(side), is_turned);
+  const auto turned = [&](const Dims& dims) {
+    return is_turned ? with_last_two_swapped(dims) : dims;
+  };
+  const Dims from = turned(p_.strides(side));
+  Dims sizes = turned(p_.sizes(side));
   const int last = shape_.rank - 1;
   for (int dim = 0; dim < last - 1; ++dim) sizes[dim] = from[dim] == 0 ? 1 : sizes[dim];
   const std::int64_t line = packed_row_bytes / shape_.element;
@@ -69,7 +67,7 @@ Operand Launches::aligned(int side) {
   plan_.launches.push_back(over_tiles(
       "matmul::pack", {{"threads", 256}, {"vec", vec}, {"rows", 16}, {"cols", 32 * vec}}, sizes,
       {Operand::argument(side).as_strided(sizes, from), copy.as_strided(sizes, to)}));
-  return copy.as_strided(p_.sizes(side), with_last_two_swapped(to, is_turned));
+  return copy.as_strided(p_.sizes(side), turned(to));
 }
 
 Operand Launches::output() const {

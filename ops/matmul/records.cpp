@@ -4,6 +4,7 @@
 #include "ops/matmul/product.h"
 #include "ops/record/record.h"
 #include "ops/reduced_dims.h"
+#include "ops/shapes.h"
 #include "ops/staging.h"
 #include "tiletune/ops.h"
 
@@ -14,11 +15,6 @@ void multiply(const Call& c, const TensorView& left, const TensorView& right,
               const TensorView& output) {
   c.get<bool>("precision") ? matmul_tf32(left, right, output, c.stream)
                            : matmul(left, right, output, c.stream);
-}
-
-Dims with_last_two_swapped(Dims dims) {
-  std::swap(dims[dims.size() - 1], dims[dims.size() - 2]);
-  return dims;
 }
 
 TensorView transposed(const TensorView& matrices) {
