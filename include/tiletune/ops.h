@@ -7,6 +7,7 @@
 
 #include "tiletune/elementwise.h"
 #include "tiletune/matmul.h"
+#include "tiletune/rows.h"
 #include "tiletune/stream.h"
 #include "tiletune/tensor.h"
 

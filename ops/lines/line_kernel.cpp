@@ -33,7 +33,7 @@ KernelSpec with_plans(const Checks& check, KernelSpec kernel, const LineSpec& sp
     if (is_set_by_plans(name))
       check.fail("{} is a member of Config that the plans set; rename the constant", name);
   }
-  kernel.algorithms = algorithms_for(kernel.entry, spec);
+  kernel.algorithms = algorithms_for(kernel.entry, {spec});
   // The cache does not see the rules, and these decide them.
   kernel.name = check.op();
   kernel.source += fmt::format("\n// Lines: {} {} {}", static_cast<int>(spec.work),

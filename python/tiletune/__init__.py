@@ -3,6 +3,7 @@
 from tiletune import _functions, _load
 from tiletune._any_kernel import for_each_candidate
 from tiletune._attention import scaled_dot_product_attention
+from tiletune._dropout import alpha_dropout, dropout
 from tiletune._elementwise import add, clamp, copy_, div, gelu, masked_add, sub, to
 from tiletune._enable import disable, enable, replacements
 from tiletune._functions import *  # noqa: F403 (the build writes it, from the operators' records)
@@ -29,12 +30,14 @@ __all__ = [
     "Problem",
     "__version__",
     "add",
+    "alpha_dropout",
     "ceil_div",
     "clamp",
     "configure",
     "copy_",
     "disable",
     "div",
+    "dropout",
     "enable",
     "for_each_candidate",
     "fractional_max_pool2d",
