@@ -83,16 +83,6 @@ bool is_unsigned(DType dtype) {
          dtype == DType::uint64;
 }
 
-DType promote(const Checks& check, DType a, DType b) {
-  const auto [low, high] = std::minmax(a, b);
-  if (low == high || category(low) != category(high)) return high;
-  if (high == DType::bfloat16) return DType::float32;
-  if ((low != DType::uint8 && is_unsigned(low)) || is_unsigned(high)) {
-    check.fail("{} and {} have no common type", name_of(a), name_of(b));
-  }
-  return high == DType::int8 ? DType::int16 : high;
-}
-
 /// `standing` is the result's: a float number among tensors counts as float32.
 DType common_type(const Checks& check, std::span<const ValueType> values, Standing standing) {
   std::optional<DType> result;
@@ -170,6 +160,16 @@ TypedNode type_of(const Checks& check, const Graph::Node& node,
 }
 
 }  // namespace
+
+DType promote(const Checks& check, DType a, DType b) {
+  const auto [low, high] = std::minmax(a, b);
+  if (low == high || category(low) != category(high)) return high;
+  if (high == DType::bfloat16) return DType::float32;
+  if ((low != DType::uint8 && is_unsigned(low)) || is_unsigned(high)) {
+    check.fail("{} and {} have no common type", name_of(a), name_of(b));
+  }
+  return high == DType::int8 ? DType::int16 : high;
+}
 
 ValueType::ValueType(const Value& value)
     : dtype(value.tensor() != nullptr ? value.tensor()->dtype() : value.number().dtype()),

@@ -68,6 +68,9 @@ std::vector<DType> output_types(const Checks& check, const Graph& graph,
                                 std::span<const TypedNode> types,
                                 std::span<const TensorView> outputs);
 
+/// The common type of two tensors.
+DType promote(const Checks& check, DType a, DType b);
+
 /// Whether a result may be written to an output of another type: not to a lower category.
 bool can_cast(DType from, DType to);
 

@@ -27,7 +27,9 @@ TensorView repeated(const TensorView& tensor, DimSet missing, const Dims& sizes)
 /// The most elements that a kernel moves at once.
 int widest_vec(DType dtype);
 
-/// An empty tensor of bool stands for one that a caller left out.
+/// Stands for a tensor that a caller left out, as in kernel_templates/lines/optional.cuh.
+inline TensorView absent() { return {nullptr, DType::boolean, {0}}; }
+
 inline bool is_absent(const TensorView& tensor) {
   return tensor.dtype() == DType::boolean && tensor.numel() == 0;
 }

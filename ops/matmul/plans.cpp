@@ -214,7 +214,7 @@ KernelSpec make_spec(std::string name, std::string source) {
   return {.name = std::move(name),
           .source = std::move(source),
           .options = {"--minimal"},
-          .algorithms = {by_warpgroups(), by_warps()},
+          .algorithms = {for_few_rows(), by_warpgroups(), by_warps()},
           // Hopper's candidates have so much in common that they might agree on a wrong result.
           .reference = [](const Problem& p) { return warp_plan(usual_for_warps(p), p); },
           .borrow = true};

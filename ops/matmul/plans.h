@@ -10,4 +10,6 @@ namespace tiletune::ops::multiplying {
 /// output, and the epilogue's other inputs. All the tensors have the same batch dimensions.
 KernelSpec make_spec(std::string name, std::string source);
 
+Algorithm for_few_rows();
+
 }  // namespace tiletune::ops::multiplying

@@ -5,7 +5,7 @@
 #include "ops/elementwise/iteration.h"
 #include "ops/elementwise/source.h"
 #include "ops/fill.h"
-#include "ops/lines/arrangement.h"
+#include "ops/lines/call.h"
 #include "ops/rows/source.h"
 #include "ops/shapes.h"
 
@@ -13,14 +13,10 @@ namespace tiletune::ops::rows {
 namespace {
 
 // A call also has a tensor that gives the layout.
-constexpr int most_row_arguments = max_arguments - lines::keyed_arguments - 1;
+constexpr int most_row_arguments = lines::most_arguments - 1;
 
 bool has_op(const Graph& graph, std::string_view op) {
   return std::ranges::count(graph.nodes, op, &Graph::Node::op) > 0;
-}
-
-TensorView broadcast_to(const TensorView& tensor, const Dims& sizes) {
-  return tensor.as_strided(sizes, broadcast_strides(tensor, sizes));
 }
 
 /// As `dropout_bits` takes it, from what a contiguous tensor has become.
