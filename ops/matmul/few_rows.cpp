@@ -45,6 +45,20 @@ bool is_valid_for_few_rows(const Config& c, const Problem& p) {
          (s.depth <= next_power_of_two(s.shape.depth) || c["across"] * c["vectors"] == 32);
 }
 
+/// It never splits the depth, and so needs a large factor with rows for every SM.
+std::optional<Config> usual_for_few_rows(const Problem& p) {
+  const Shape shape(p);
+  if (!has_few_columns(p).has_value() || std::min(shape.rows, shape.cols) > 4 ||
+      shape.batches * std::max(shape.rows, shape.cols) < 4 * shape.gpu.sm_count)
+    return std::nullopt;
+  const std::int64_t vectors_in_row = next_power_of_two(shape.depth) * shape.element / 16;
+  const std::int64_t vectors = vectors_in_row >= 64 ? 2 : 1;
+  return Config{{"threads", 128},
+                {"across", std::clamp(vectors_in_row / vectors, 32L, 128L)},
+                {"each", 4},
+                {"vectors", vectors}};
+}
+
 Plan few_rows_plan(const Config& c, const Problem& p) {
   const Stretches s(c, p);
   const auto seen = [&](int argument, bool is_transposed) {
@@ -73,16 +87,11 @@ Plan few_rows_plan(const Config& c, const Problem& p) {
 Algorithm for_few_rows() {
   return {.name = "few_rows",
           .space = {{"threads", {128, 256}},
-                    {"across", {32, 64, 128, 256}, 128},
-                    {"each", {1, 2, 4, 8}, 4},
-                    {"vectors", {1, 2, 4, 8}, 2}},
+                    {"across", {32, 64, 128, 256}},
+                    {"each", {1, 2, 4, 8}},
+                    {"vectors", {1, 2, 4, 8}}},
           .valid = is_valid_for_few_rows,
-          // It never splits the depth, and so needs a large factor with rows for every SM.
-          .prefer = [](const Problem& p) -> std::optional<Config> {
-            const Shape shape(p);
-            const bool is_wide = shape.batches * std::max(shape.rows, shape.cols) >= 4 * shape.gpu.sm_count;
-            return is_wide && std::min(shape.rows, shape.cols) <= 4 ? std::optional(Config{}) : std::nullopt;
-          },
+          .prefer = usual_for_few_rows,
           .plan = few_rows_plan};
 }
 

@@ -125,6 +125,20 @@ TEST_F(Matmul, EveryCandidateIsRightOnABroadcastBatchWithAnEpilogue) {
       {"wgmma"});
 }
 
+TEST_F(Matmul, EveryCandidateIsRightOnFewRowsAndOnFewColumns) {
+  Factors f({3, 2100}, {2100, 9}, {3, 9}, DType::bfloat16, Strides::contiguous, Strides::reversed);
+  const Array bias = random_array({9}, DType::float32, Strides::contiguous, 3);
+  const Values biases = bias.read();
+  for (std::size_t i = 0; i < f.expected.size(); ++i) f.expected[i] += biases[i % 9];
+  EXPECT_THAT(f.expect_candidates(pretended(80, 1), [&] { assign(f.y, matmul(f.a, f.b) + bias); }),
+              AllOf(HasSubstr("few_rows"), HasSubstr("across=256")));
+
+  restart(Mode::default_plan);
+  const Factors turned({600, 130}, {130, 2}, {600, 2}, DType::float32, Strides::padded, Strides::reversed);
+  matmul(turned.a, turned.b, turned.y);
+  EXPECT_TRUE(is_close_product(turned.y, turned.expected, 130));
+}
+
 TEST_F(Matmul, EveryCandidateIsRightInAnyOrderOfTiles) {
   const Factors f({150, 3}, {3, 20}, {150, 20}, DType::float64);
   const std::string names = f.expect_candidates(pretended(80, 4));

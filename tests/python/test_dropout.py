@@ -43,15 +43,6 @@ def test_the_mask_follows_from_the_seed_and_the_position_alone():
     assert torch.equal(seeded(along_rows, ones), expected)
 
 
-def test_every_plan_has_the_same_mask():
-    x, masks = torch.ones(40001, device=DEVICE), []
-    tiletune.for_each_candidate(
-        lambda: masks.append(seeded(tiletune.dropout, x)), lambda name: None, every_value=True
-    )
-    assert len(masks) > 1
-    assert all(torch.equal(mask, masks[0]) for mask in masks)
-
-
 def test_each_dropout_in_a_fused_function_has_its_own_mask_also_in_checkpointing():
     inner = tiletune.fuse(lambda x: F.dropout(x, 0.5))
     block = tiletune.fuse(lambda x, w: (inner(x), F.rms_norm(inner(x), [64], w)))

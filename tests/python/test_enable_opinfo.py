@@ -27,7 +27,7 @@ def family_of(service):
     name = service.op.overloadpacket.__name__
     if name.startswith("_scaled_dot_product"):
         return ATTENTION
-    return re.sub(r"^(_fused_|native_|_)|(_backward|_backward_data|_)$", "", name)
+    return re.sub(r"^(_fused_|native_|_)|(_forward|_dense_backward|_backward|_backward_data|_)$", "", name)
 
 
 HOOKED = defaultdict(set)
@@ -136,7 +136,7 @@ def trials_of(family):
             for sample in op.sample_inputs(DEVICE, dtype):
                 variants = [sample, sample.noncontiguous()]
                 if scales := sample.kwargs.keys() & {"alpha", "beta"}:
-                    # Calls with these are left to PyTorch.
+                    # Elementwise calls with these are left to PyTorch.
                     variants.append(sample.transform(lambda x: x))
                     variants[-1].kwargs = {
                         k: v for k, v in sample.kwargs.items() if k not in scales
