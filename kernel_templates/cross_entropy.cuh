@@ -152,6 +152,7 @@ __global__ void __launch_bounds__(Config::threads)
 }
 
 /// The gradient is mass * probability - share. nll_loss has no `x`, and only the second term.
+/// Without the lines' statistics, `x` holds the logarithms of the probabilities.
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
     loss_backward(auto dx, auto x, auto weights, auto probabilities, auto dprobabilities,
@@ -171,7 +172,8 @@ __global__ void __launch_bounds__(Config::threads)
   const auto own = factor * shares.own(shares.counts(lines, chosen));
   const auto largest = of_line(maxima, 0);
   const auto log_sum = of_line(log_sums, 0);
-  const auto scale = factor * of_line(masses, 0) * fast_exp(-log_sum);
+  const auto scale =
+      is_given<decltype(masses)> ? factor * of_line(masses, 0) * fast_exp(-log_sum) : own;
 
   lines.finish(held, [&](auto tile, const auto& fetched) {
     const auto is_own = coordinates<Config::axis, Place>(tile) == cast<Place>(chosen);

@@ -162,8 +162,8 @@ __forceinline__ void multiply(const A& a, const B& b, const Y& y, int steps, int
 }
 
 /// For a left factor of at most eight rows, as in decoding, where all the time goes to reading the
-/// right one. That comes transposed. A block takes some of its rows whole, so no second launch joins
-/// parts of the depth, and plain multiplications keep up with memory.
+/// right one. That comes transposed. A block takes some of its rows whole, so no second launch
+/// joins parts of the depth, and plain multiplications keep up with memory.
 template <class Config, class A>
 __forceinline__ void multiply_few_rows(const A& a, const auto& turned_b, const auto& y,
                                        auto epilogue) {

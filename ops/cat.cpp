@@ -34,7 +34,8 @@ struct Joining {
     const auto model = std::ranges::find_if_not(given, is_skipped);
     const TensorView& first = stacks || model == given.end() ? given[0] : *model;
     if (first.rank() == 0 && !stacks) check.fail("a 0-dim tensor cannot be joined; use stack");
-    dim = !stacks && is_skipped(first) ? 0 : check.dimension(along, first.rank() + (stacks ? 1 : 0));
+    dim =
+        !stacks && is_skipped(first) ? 0 : check.dimension(along, first.rank() + (stacks ? 1 : 0));
     sizes = stacks ? inserted(first.sizes(), dim, 0) : with(first.sizes(), dim, 0);
     dtype = first.dtype();
     for (const TensorView& one : given) {
@@ -66,12 +67,14 @@ struct Joining {
     check.has_sizes("output", output, sizes);
     for (const TensorView& input : inputs) check.is_apart("output", output, {{"an input", input}});
     std::int64_t start = 0;
-    for (std::size_t first = 0, count = 0; first < inputs.size(); first += std::exchange(count, 0)) {
+    for (std::size_t first = 0, count = 0; first < inputs.size();
+         first += std::exchange(count, 0)) {
       std::array<Value, most_copied_together> sources;
       std::array<TensorView, most_copied_together> parts;
       const std::int64_t length = inputs[first].size(dim);
       for (; count < parts.size() && first + count < inputs.size() &&
-             inputs[first + count].size(dim) == length; ++count) {
+             inputs[first + count].size(dim) == length;
+           ++count) {
         sources[count] = inputs[first + count];
         parts[count] = narrowed(output, dim, std::exchange(start, start + length), length);
       }
@@ -108,7 +111,9 @@ constexpr Record joining_record{
         "Tensor? x15=None, int dim=0, *, out) -> output",
     .results = [](const Call& c) { return Results{joining_of(c).described()}; },
     .launch = [](const Call& c) { joining_of(c).run(c["output"], c.stream); },
-    .has_own_function = true};
+    .has_own_function = true,
+    .serves = Stacks ? "" : "cat(*, dim)",
+    .gains = Gains::if_irregular};
 
 const Registration joining_records[] = {joining_record<false>, joining_record<true>};
 

@@ -9,8 +9,8 @@ namespace {
 struct NormPass {
   bool operator==(const NormPass&) const = default;
 
-  /// Its inputs are the incoming gradient, the input, the weight, the mean and the scale, and then a
-  /// tensor with the sizes of a parameter.
+  /// Its inputs are the incoming gradient, the input, the weight, the mean and the scale, and then
+  /// a tensor with the sizes of a parameter.
   detail::Graph graph() const {
     using symbolic::Symbol;
     symbolic::GraphBuilder builder(6);
@@ -56,8 +56,8 @@ void norm_gradients_in_one_pass(const TensorView& grad_output, const TensorView&
   NormPass pass{dims, mean.has_value(), {}};
   std::array<TensorView, 3> outputs;
   std::size_t count = 0;
-  for (std::size_t i = 0; const OptionalTensor* one :
-                          {&gradients.input, &gradients.weight, &gradients.bias}) {
+  for (std::size_t i = 0;
+       const OptionalTensor* one : {&gradients.input, &gradients.weight, &gradients.bias}) {
     pass.wanted[i++] = one->has_value();
     if (*one) outputs[count++] = **one;
   }
@@ -68,8 +68,8 @@ void norm_gradients_in_one_pass(const TensorView& grad_output, const TensorView&
   // Only its sizes matter, so it repeats one element of a tensor that is there anyway.
   const TensorView parameter =
       rstd.as_strided(outputs[count - 1].sizes(), std::vector<std::int64_t>(dims));
-  fused(std::array<Value, 6>{grad_output, input, weight ? Value(*weight) : 1, mean ? Value(*mean) : 0,
-                             rstd, parameter},
+  fused(std::array<Value, 6>{grad_output, input, weight ? Value(*weight) : 1,
+                             mean ? Value(*mean) : 0, rstd, parameter},
         std::span(outputs).first(count), stream);
 }
 

@@ -8,8 +8,8 @@ namespace tiletune::ops {
 /// Whether a parameter needs a gradient, and a block can hold a row with the sums for that.
 bool suits_one_pass(const TensorView& input, const NormGradients& gradients);
 
-/// The arguments have been checked. The statistics lack the last `dims` dimensions, and rms_norm has
-/// no mean.
+/// The arguments have been checked. The statistics lack the last `dims` dimensions, and rms_norm
+/// has no mean.
 void norm_gradients_in_one_pass(const TensorView& grad_output, const TensorView& input, int dims,
                                 const OptionalTensor& weight, const OptionalTensor& mean,
                                 const TensorView& rstd, const NormGradients& gradients,

@@ -50,7 +50,8 @@ const Kernel& neighbours_kernel() {
        .options = {"--minimal"},
        .entry = "tiletune::rotary::turn_neighbours",
        .space = {{"threads", {128, 256, 512}, 256}, {"vec", {2, 4, 8}, 8}, {"vectors", {1, 2}}},
-       .valid = [](const Config& c, const Problem& p) { return c["vec"] * size_of(p.dtype(0)) <= 16; },
+       .valid = [](const Config& c,
+                   const Problem& p) { return c["vec"] * size_of(p.dtype(0)) <= 16; },
        .grid =
            [](const Config& c, const Problem& p) {
              return ceil_div(p.numel(0), c["threads"] * c["vec"] * c["vectors"]);
@@ -77,11 +78,15 @@ void turn_pairs(const TensorView& x, const TensorView& cos, const TensorView& si
   if (interleaved) {
     const TensorView y = narrowed(output, last, 0, count);
     return neighbours_kernel()(stream, out(y), in(narrowed(x, last, 0, count)),
-                               in(broadcast_to(cos, y.sizes())), in(broadcast_to(sin, y.sizes())), IsBackward);
+                               in(broadcast_to(cos, y.sizes())), in(broadcast_to(sin, y.sizes())),
+                               IsBackward);
   }
   static const detail::Fused& fused = *new detail::Fused(turning_of_halves(IsBackward));
-  const auto half = [=](const TensorView& tensor, int which) { return members(tensor, count, false, which); };
-  const std::array inputs{half(x, 0), half(x, 1), half(cos, 0), half(cos, 1), half(sin, 0), half(sin, 1)};
+  const auto half = [=](const TensorView& tensor, int which) {
+    return members(tensor, count, false, which);
+  };
+  const std::array inputs{half(x, 0),   half(x, 1),   half(cos, 0),
+                          half(cos, 1), half(sin, 0), half(sin, 1)};
   std::array<Value, 6> values;
   std::ranges::copy(inputs, values.begin());
   fused(values, std::array{half(output, 0), half(output, 1)}, stream);
@@ -99,7 +104,8 @@ const Registration rotary_records[] = {
            .results = [](const Call& c) { return Results{like_heads(c["x"])}; },
            .launch =
                [](const Call& c) {
-                 rotary(c["x"], c["cos"], c["sin"], c.get<bool>("interleaved"), c["output"], c.stream);
+                 rotary(c["x"], c["cos"], c["sin"], c.get<bool>("interleaved"), c["output"],
+                        c.stream);
                },
            .backward = "rotary_backward rotary_angles_backward",
            .has_own_function = true},
@@ -147,8 +153,8 @@ void rotary_angles_backward(const TensorView& grad_output, const TensorView& x, 
     const OptionalTensor& gradient = is_sine ? grad_sin : grad_cos;
     if (!gradient) continue;
     const std::int64_t count = ops::turned_count(check, x, *gradient);
-    const Tensor terms(ops::with(x.sizes(), x.rank() - 1, count), std::max(x.dtype(), DType::float32),
-                       x.device(), stream);
+    const Tensor terms(ops::with(x.sizes(), x.rank() - 1, count),
+                       std::max(x.dtype(), DType::float32), x.device(), stream);
     for (const int which : {0, 1}) {
       const TensorView grad = ops::members(grad_output, count, interleaved, which);
       const TensorView factor = ops::members(x, count, interleaved, is_sine ? 1 - which : which);

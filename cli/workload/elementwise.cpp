@@ -65,7 +65,8 @@ Invocation bind_dropout(const Case& workload_case, const std::string& op, Reader
   const std::vector<int> differentiated(trains && workload_case.inputs[0].needs_gradient() ? 1 : 0);
   return [=](Inputs tensors, Memory& memory) {
     const TensorView seed = memory.tensor({}, DType::int64);
-    run_expression(op, graph, std::array<Value, 3>{tensors[0], chance, seed}, differentiated, memory);
+    run_expression(op, graph, std::array<Value, 3>{tensors[0], chance, seed}, differentiated,
+                   memory);
   };
 }
 
@@ -107,8 +108,8 @@ class Tracer {
     while (terms.size() < expected.size() && expected[terms.size()].default_value)
       terms.emplace_back(*expected[terms.size()].default_value);
     if (terms.size() != expected.size()) {
-      throw Misuse("{} uses \"{}\", which is no operator of {} operands that can be fused", field.place(),
-                   op, formula.operands.size());
+      throw Misuse("{} uses \"{}\", which is no operator of {} operands that can be fused",
+                   field.place(), op, formula.operands.size());
     }
     if (const auto number = fold(op, terms)) return *number;
 
@@ -162,7 +163,8 @@ Invocation bind_elementwise(const Case& workload_case, std::string op) {
       {"swiglu", {2, {{"silu", {0}}, {"mul", {2, 1}}}, {3}}},
       {"add_rms_norm",
        {3, {{"add", {0, 1}}, {"default_epsilon", {3}}, {"rms_norm", {3, 2, 4}, 1}}, {5, 3}}}};
-  if (op == "dropout" || op == "alpha_dropout") return bind_dropout(workload_case, op, reader, trains);
+  if (op == "dropout" || op == "alpha_dropout")
+    return bind_dropout(workload_case, op, reader, trains);
   if (const auto named = named_expressions.find(op); named != named_expressions.end()) {
     reader.finish(named->second.input_count);
     return bind_graph(workload_case, "fused", named->second, trains);

@@ -144,8 +144,9 @@ void assign(const std::array<TensorView, sizeof...(Expressions)>& outputs,
   }();
   std::array<Value, leaves> inputs;
   Value* next = inputs.data();
-  std::apply([&](const Expressions&... one) { (detail::Term<Expressions>::collect(one, next), ...); },
-             expressions);
+  std::apply(
+      [&](const Expressions&... one) { (detail::Term<Expressions>::collect(one, next), ...); },
+      expressions);
   fused(inputs, outputs, stream);
 }
 

@@ -6,9 +6,9 @@
 namespace tiletune {
 
 // The classes run along the input's second dimension, or its only one. The target has the input's
-// other sizes and holds int64 classes; for the cross-entropies it may instead have the input's sizes,
-// and hold probabilities. A class that is out of range counts as ignored. The next call on the stream
-// then throws, or synchronize() does.
+// other sizes and holds int64 classes; for the cross-entropies it may instead have the input's
+// sizes, and hold probabilities. A class that is out of range counts as ignored. The next call on
+// the stream then throws, or synchronize() does.
 
 struct LossOptions {
   /// One for each class.
@@ -37,13 +37,14 @@ void cross_entropy_backward(const TensorView& grad_output, const TensorView& inp
                             const OptionalTensor& grad_target = {}, Stream stream = {});
 
 void nll_loss(const TensorView& input, const TensorView& target, const LossOptions& options,
-              const TensorView& output, const OptionalTensor& total_weight = {}, Stream stream = {});
+              const TensorView& output, const OptionalTensor& total_weight = {},
+              Stream stream = {});
 void nll_loss_backward(const TensorView& grad_output, const TensorView& target,
                        const LossOptions& options, const TensorView& total_weight,
                        const TensorView& grad_input, Stream stream = {});
 
-/// The cross-entropy of `linear(input, linear_weight, linear_bias)`, for an input that is a matrix or
-/// a vector. It holds the logits of at most 4,096 rows at a time.
+/// The cross-entropy of `linear(input, linear_weight, linear_bias)`, for an input that is a matrix
+/// or a vector. It holds the logits of at most 4,096 rows at a time.
 ///
 /// `gradients` gets those of the losses' sum, which cost no second product of the logits. Each loss
 /// counts once, or by its element of `grad_losses`. For a mean, divide them by `total_weight`.

@@ -107,13 +107,13 @@ void embedding_backward(const TensorView& grad_output, const TensorView& index,
 
 enum class ScatterReduction : std::uint8_t { sum, prod, mean, amax, amin };
 
-void scatter_reduce(const TensorView& input, int dim, const TensorView& index, const TensorView& src,
-                    ScatterReduction reduce, bool include_self, const TensorView& output,
-                    Stream stream = {});
+void scatter_reduce(const TensorView& input, int dim, const TensorView& index,
+                    const TensorView& src, ScatterReduction reduce, bool include_self,
+                    const TensorView& output, Stream stream = {});
 /// Those of the two gradients that are given are computed.
 void scatter_reduce_backward(const TensorView& grad_output, const TensorView& input, int dim,
-                             const TensorView& index, const TensorView& src, ScatterReduction reduce,
-                             bool include_self, const TensorView& output,
+                             const TensorView& index, const TensorView& src,
+                             ScatterReduction reduce, bool include_self, const TensorView& output,
                              const OptionalTensor& grad_input, const OptionalTensor& grad_src,
                              Stream stream = {});
 
@@ -123,9 +123,10 @@ void cat(std::span<const TensorView> inputs, int dim, const TensorView& output, 
 void stack(std::span<const TensorView> inputs, int dim, const TensorView& output,
            Stream stream = {});
 
-// The rotary embedding turns pairs of a head's elements: (a, b) becomes (a cos - b sin, b cos + a sin).
-// `cos` and `sin` have an entry for each element that is turned, and the rest of the head is copied. A
-// pair is two neighbours if `interleaved`, and otherwise has one from each half of what is turned.
+// The rotary embedding turns pairs of a head's elements: (a, b) becomes (a cos - b sin, b cos + a
+// sin). `cos` and `sin` have an entry for each element that is turned, and the rest of the head is
+// copied. A pair is two neighbours if `interleaved`, and otherwise has one from each half of what
+// is turned.
 
 void rotary(const TensorView& x, const TensorView& cos, const TensorView& sin, bool interleaved,
             const TensorView& output, Stream stream = {});
@@ -144,7 +145,8 @@ void linear(const TensorView& input, const TensorView& weight, const OptionalTen
 using LinearGradients = NormGradients;
 
 void linear_backward(const TensorView& grad_output, const TensorView& input,
-                     const TensorView& weight, const LinearGradients& gradients, Stream stream = {});
+                     const TensorView& weight, const LinearGradients& gradients,
+                     Stream stream = {});
 
 /// beta * input + alpha * (mat1 @ mat2). If `beta` is 0, the input is not read.
 void addmm(const TensorView& input, const TensorView& mat1, const TensorView& mat2, double beta,

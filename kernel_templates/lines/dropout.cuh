@@ -15,8 +15,8 @@ __forceinline__ uint64 word_of(const auto& value) {
 }
 
 /// 16 random bits for each element of a tile, so that one draw serves eight. The host has reordered
-/// the view's dimensions: `Order` has a hexadecimal digit for each, the last dimension's lowest, that
-/// counts the dimensions that were after it. It is 0 if they are in their own order.
+/// the view's dimensions: `Order` has a hexadecimal digit for each, the last dimension's lowest,
+/// that counts the dimensions that were after it. It is 0 if they are in their own order.
 template <unsigned Order, class V, class R>
 __forceinline__ auto dropout_bits(RandomNumbers random, const V& view, R tile) {
   using Access = detail::Access<V, R>;

@@ -64,9 +64,10 @@ class Differentiation {
     for (std::size_t i = 0; i < parts.size(); ++i) {
       if (!parts[i]) continue;
       // An operand may have one element for each row where the node is full.
-      const Symbol part = row_dims_ > 0 && node.operands.size() > 1
-                              ? along("sum_like", {*parts[i], {builder_, values_[node.operands[i]]}})
-                              : *parts[i];
+      const Symbol part =
+          row_dims_ > 0 && node.operands.size() > 1
+              ? along("sum_like", {*parts[i], {builder_, values_[node.operands[i]]}})
+              : *parts[i];
       accumulate(node.operands[i], part.value == g.value ? total : new_tensor(part));
     }
   }

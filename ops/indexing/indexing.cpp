@@ -46,7 +46,8 @@ int ops::indexing::check_scatter(const Checks& check, const TensorView& input, i
   if (src.dtype() != input.dtype())
     check.fail("src is {}, and must be like input, {}", name_of(src.dtype()),
                name_of(input.dtype()));
-  if (index.numel() > 0 && !std::ranges::equal(at_least_1d(index).sizes(), at_least_1d(src).sizes(), std::less_equal{})) {
+  if (index.numel() > 0 && !std::ranges::equal(at_least_1d(index).sizes(), at_least_1d(src).sizes(),
+                                               std::less_equal{})) {
     check.fail("index has sizes {}, and needs the rank of src, {}, and no larger size",
                to_string(index.sizes()), to_string(src.sizes()));
   }

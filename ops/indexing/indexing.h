@@ -22,8 +22,7 @@ inline TensorView corner(const TensorView& tensor, const Dims& sizes) {
 
 /// The part of a table that an index can reach.
 inline TensorView reachable(const TensorView& table, int dim, const TensorView& index) {
-  return corner(table,
-                with(at_least_1d(index).sizes(), dim, at_least_1d(table).size(dim)));
+  return corner(table, with(at_least_1d(index).sizes(), dim, at_least_1d(table).size(dim)));
 }
 
 }  // namespace tiletune::ops::indexing

@@ -25,12 +25,13 @@ KernelSpec combining_spec() {
                                             Operand::literal(p.size(table, dim)),
                                             Operand::literal(p.stride(table, dim))}}}}};
   };
-  return {.name = "scatter_reduce",
-          .source = "#include <tiletune/scatter_reduce.cuh>",
-          .options = {"--minimal"},
-          .algorithms = {{.space = {{"threads", {128, 256}, 256}, {"vec", {1, 2, 4}}, {"vectors", {1}}},
-                          .plan = plan}},
-          .borrow = true};
+  return {
+      .name = "scatter_reduce",
+      .source = "#include <tiletune/scatter_reduce.cuh>",
+      .options = {"--minimal"},
+      .algorithms = {{.space = {{"threads", {128, 256}, 256}, {"vec", {1, 2, 4}}, {"vectors", {1}}},
+                      .plan = plan}},
+      .borrow = true};
 }
 
 /// What changes nothing, among totals of this type.
@@ -97,11 +98,16 @@ class Scattering {
                 bool include_self) const {
     using enum ScatterReduction;
     const DType own = input.dtype();
-    Tensor totals = like_table(size_of(own) >= 4 ? own : is_floating(own) ? DType::float32 : DType::int32);
+    Tensor totals = like_table(size_of(own) >= 4  ? own
+                               : is_floating(own) ? DType::float32
+                                                  : DType::int32);
     copy(input, totals, stream_);
     if (!include_self) set(totals, identity_of(how, totals.dtype()));
     if (how != sum && how != mean) {
-      combine(totals, src, how == prod ? multiplying : how == amax ? taking_maximum : taking_minimum);
+      combine(totals, src,
+              how == prod   ? multiplying
+              : how == amax ? taking_maximum
+                            : taking_minimum);
       return totals;
     }
     std::optional<Tensor> wide;
@@ -123,14 +129,15 @@ class Scattering {
   Stream stream_;
 };
 
-/// The gradients of a product. Where a factor is 0, the result cannot be divided by it, and the product
-/// of the others is computed instead.
+/// The gradients of a product. Where a factor is 0, the result cannot be divided by it, and the
+/// product of the others is computed instead.
 void differentiate_product(const Scattering& call, const TensorView& grad, const TensorView& input,
                            const TensorView& src, bool include_self, const TensorView& grad_input,
                            const TensorView& grad_src, Stream stream) {
   const Tensor nonzero_input = call.like_table(input.dtype());
   assign(nonzero_input, where(eq(input, 0), 1, input), stream);
-  const Tensor with_nonzero_input = call.reduce(nonzero_input, src, ScatterReduction::prod, include_self);
+  const Tensor with_nonzero_input =
+      call.reduce(nonzero_input, src, ScatterReduction::prod, include_self);
   assign(grad_input, grad * with_nonzero_input / nonzero_input, stream);
 
   const Tensor is_zero = call.like_index(DType::int32);
@@ -147,7 +154,8 @@ void differentiate_product(const Scattering& call, const TensorView& grad, const
 /// Those that tie share the gradient.
 void differentiate_extreme(const Scattering& call, const TensorView& grad, const TensorView& input,
                            const TensorView& src, const TensorView& output,
-                           const TensorView& grad_input, const TensorView& grad_src, Stream stream) {
+                           const TensorView& grad_input, const TensorView& grad_src,
+                           Stream stream) {
   const Tensor extremes = call.gathered(output);
   const Tensor wins = call.like_index(DType::int32);
   assign(wins, eq(src, extremes), stream);
@@ -161,14 +169,16 @@ void differentiate_extreme(const Scattering& call, const TensorView& grad, const
 
 const Registration scatter_reduce_record({
     .name = "scatter_reduce",
-    .signature = "(Tensor input, Dim dim, Tensor index, Tensor src, sum|prod|mean|amax|amin reduce, *, "
-                 "bool include_self=True) -> output",
+    .signature =
+        "(Tensor input, Dim dim, Tensor index, Tensor src, sum|prod|mean|amax|amin reduce, *, "
+        "bool include_self=True) -> output",
     .remark = "16-bit floats accumulate in float32.",
     .results = [](const Call& c) { return Results{result_like(c["input"])}; },
     .launch =
         [](const Call& c) {
-          scatter_reduce(c["input"], c.dim(), c["index"], c["src"], c.get<ScatterReduction>("reduce"),
-                         c.get<bool>("include_self"), c["output"], c.stream);
+          scatter_reduce(c["input"], c.dim(), c["index"], c["src"],
+                         c.get<ScatterReduction>("reduce"), c.get<bool>("include_self"),
+                         c["output"], c.stream);
         },
     .backward = "scatter_reduce_backward",
     .serves = "scatter_reduce.two(input, dim, index, src, reduce, include_self)",
@@ -179,12 +189,14 @@ const Registration scatter_reduce_backward_record({
     .signature = "(Tensor grad_output, Tensor input, Dim dim, Tensor index, Tensor src, "
                  "sum|prod|mean|amax|amin reduce, bool include_self, Tensor output) "
                  "-> grad_input?, grad_src?",
-    .results = [](const Call& c) { return Results{result_like(c["input"]), result_like(c["src"])}; },
+    .results =
+        [](const Call& c) { return Results{result_like(c["input"]), result_like(c["src"])}; },
     .launch =
         [](const Call& c) {
           scatter_reduce_backward(c["grad_output"], c["input"], c.dim(), c["index"], c["src"],
                                   c.get<ScatterReduction>("reduce"), c.get<bool>("include_self"),
-                                  c["output"], c.optional("grad_input"), c.optional("grad_src"), c.stream);
+                                  c["output"], c.optional("grad_input"), c.optional("grad_src"),
+                                  c.stream);
         },
 });
 
@@ -193,9 +205,9 @@ const Registration scatter_reduce_backward_record({
 
 using ops::at_least_1d;
 
-void scatter_reduce(const TensorView& input, int dim, const TensorView& index, const TensorView& src,
-                    ScatterReduction reduce, bool include_self, const TensorView& output,
-                    Stream stream) {
+void scatter_reduce(const TensorView& input, int dim, const TensorView& index,
+                    const TensorView& src, ScatterReduction reduce, bool include_self,
+                    const TensorView& output, Stream stream) {
   constexpr ops::Checks check("scatter_reduce");
   const ops::indexing::Scattering call(check, input, dim, index, src, stream);
   check.matches_input("output", output, input);
@@ -206,8 +218,8 @@ void scatter_reduce(const TensorView& input, int dim, const TensorView& index, c
 }
 
 void scatter_reduce_backward(const TensorView& grad_output, const TensorView& input, int dim,
-                             const TensorView& index, const TensorView& src, ScatterReduction reduce,
-                             bool include_self, const TensorView& output,
+                             const TensorView& index, const TensorView& src,
+                             ScatterReduction reduce, bool include_self, const TensorView& output,
                              const OptionalTensor& grad_input, const OptionalTensor& grad_src,
                              Stream stream) {
   constexpr ops::Checks check("scatter_reduce_backward");
@@ -222,13 +234,17 @@ void scatter_reduce_backward(const TensorView& grad_output, const TensorView& in
 
   std::optional<Tensor> unwanted_input;
   std::optional<Tensor> unwanted_src;
-  const TensorView of_input = grad_input ? at_least_1d(*grad_input) : unwanted_input.emplace(call.like_table(input.dtype()));
-  const TensorView of_src = grad_src ? call.read_part(*grad_src) : unwanted_src.emplace(call.like_index(src.dtype()));
+  const TensorView of_input = grad_input ? at_least_1d(*grad_input)
+                                         : unwanted_input.emplace(call.like_table(input.dtype()));
+  const TensorView of_src =
+      grad_src ? call.read_part(*grad_src) : unwanted_src.emplace(call.like_index(src.dtype()));
   const TensorView grad = at_least_1d(grad_output);
   if (reduce == ScatterReduction::prod) {
-    differentiate_product(call, grad, at_least_1d(input), call.read_part(src), include_self, of_input, of_src, stream);
+    differentiate_product(call, grad, at_least_1d(input), call.read_part(src), include_self,
+                          of_input, of_src, stream);
   } else if (reduce == ScatterReduction::amax || reduce == ScatterReduction::amin) {
-    differentiate_extreme(call, grad, at_least_1d(input), call.read_part(src), at_least_1d(output), of_input, of_src, stream);
+    differentiate_extreme(call, grad, at_least_1d(input), call.read_part(src), at_least_1d(output),
+                          of_input, of_src, stream);
   } else {
     if (reduce == ScatterReduction::mean) {
       const Tensor counts = call.count_all();

@@ -98,7 +98,8 @@ Arrangement::Arrangement(std::span<Argument> all, DimSet along) {
       if ((has(along, inner) == is_rows_) != in_columns) continue;
       const std::int64_t size = all[0].tensor.sizes()[inner];
       merged.add(inner, size, [&](int outer) {
-        return merged.sizes.size() > row_dims_ && std::ranges::all_of(all, [&](const Argument& one) {
+        return merged.sizes.size() > row_dims_ &&
+               std::ranges::all_of(all, [&](const Argument& one) {
                  return !is_arranged(one) ||
                         one.tensor.strides()[outer] == one.tensor.strides()[inner] * size;
                });

@@ -72,13 +72,12 @@ Plan make_plan(const std::string& entry, const Task& task, const Config& c, cons
   for (const Stage stage : stages) {
     const std::int64_t cluster = stage == together ? parts : 1;
     const Tiling own = stage == finishing ? t.finishing() : t;
-    Config config =
-        own.config()
-            .with(task.constants)
-            .with({{"ahead", c.find("prefetches") == 1 ? blocks_ahead(t, p.gpu()) : 0},
-                   {"stage", stage},
-                   {"blocks", cluster},
-                   {"padding", t.lines}});
+    Config config = own.config()
+                        .with(task.constants)
+                        .with({{"ahead", c.find("prefetches") == 1 ? blocks_ahead(t, p.gpu()) : 0},
+                               {"stage", stage},
+                               {"blocks", cluster},
+                               {"padding", t.lines}});
     if (task.passes) {
       config = config.with({{"rounds", rounds},
                             {"round", stage == summarizing ? std::ssize(plan.launches) : rounds},

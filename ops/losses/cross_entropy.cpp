@@ -85,13 +85,14 @@ void nll_loss(const TensorView& input, const TensorView& target, const LossOptio
   const auto classes_last = [&](const Dims& dims) {
     return ops::inserted(ops::without(dims, samples.dim), dims.size() - 1, dims[samples.dim]);
   };
-  compute_loss(samples, input, output, total_weight, stream,
-               [&](const TensorView& losses, const TensorView& counts) {
-                 kernel(stream,
-                        in(input.as_strided(classes_last(input.sizes()), classes_last(input.strides()))),
-                        in(options.weight.value_or(absent())), in(samples.classes), out(losses),
-                        out(counts), options.ignore_index);
-               });
+  compute_loss(
+      samples, input, output, total_weight, stream,
+      [&](const TensorView& losses, const TensorView& counts) {
+        kernel(stream,
+               in(input.as_strided(classes_last(input.sizes()), classes_last(input.strides()))),
+               in(options.weight.value_or(absent())), in(samples.classes), out(losses), out(counts),
+               options.ignore_index);
+      });
 }
 
 void nll_loss_backward(const TensorView& grad_output, const TensorView& target,

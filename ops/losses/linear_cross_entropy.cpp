@@ -73,7 +73,8 @@ void linear_cross_entropy(const TensorView& input, const TensorView& linear_weig
   }
   const std::int64_t classes = linear_weight.size(0);
   if (linear_bias) check.is_like("linear_bias", *linear_bias, input.dtype(), {classes});
-  const TensorView all_logits(nullptr, input.dtype(), ops::with(input.sizes(), input.rank() - 1, classes));
+  const TensorView all_logits(nullptr, input.dtype(),
+                              ops::with(input.sizes(), input.rank() - 1, classes));
   const ops::Samples samples(check, all_logits, target, options, true);
   samples.check_result("output", output);
   samples.check_apart("output", output);
@@ -87,11 +88,12 @@ void linear_cross_entropy(const TensorView& input, const TensorView& linear_weig
   // Rows of logits that start on a cache line suit the products, whatever the number of classes.
   const Tensor memory({chunk, ceil_div(classes, 64) * 64}, input.dtype(), input.device(), stream);
   const Tensor terms({5, rows}, samples.real, input.device(), stream);
-  const TensorView losses = options.reduction == Reduction::none ? with_rows(output) : selected(terms, 3);
+  const TensorView losses =
+      options.reduction == Reduction::none ? with_rows(output) : selected(terms, 3);
   const ChunkedSum grad_weight(extras.gradients.weight, stream);
   const ChunkedSum grad_bias(extras.gradients.bias, stream);
-  const Tensor bias_parts({grad_bias && rows > 0 ? ceil_div(rows, chunk) : 0, classes}, samples.real,
-                          input.device(), stream);
+  const Tensor bias_parts({grad_bias && rows > 0 ? ceil_div(rows, chunk) : 0, classes},
+                          samples.real, input.device(), stream);
 
   for (std::int64_t first = 0; first < rows; first += chunk) {
     const std::int64_t count = std::min(chunk, rows - first);
@@ -107,8 +109,8 @@ void linear_cross_entropy(const TensorView& input, const TensorView& linear_weig
     if (!extras.gradients.input && !grad_weight && !grad_bias) continue;
 
     ops::loss_gradient(own, logits, of_lines,
-                       extras.grad_losses ? part(with_rows(*extras.grad_losses)) : absent(), absent(),
-                       logits, absent(), stream);
+                       extras.grad_losses ? part(with_rows(*extras.grad_losses)) : absent(),
+                       absent(), logits, absent(), stream);
     if (extras.gradients.input)
       matmul(logits, linear_weight, part(with_rows(*extras.gradients.input)), stream);
     if (grad_weight) {

@@ -1,3 +1,4 @@
+#include "ops/lines/arrangement.h"
 #include "ops/losses/samples.h"
 #include "ops/record/record.h"
 #include "ops/shapes.h"
@@ -37,10 +38,12 @@ const Registration cross_entropy_record({
 
 const Registration cross_entropy_backward_record({
     .name = "cross_entropy_backward",
-    .signature = "(Tensor grad_output, Tensor input, Tensor target, Tensor? weight, int ignore_index, "
-                 "none|mean|sum reduction, float label_smoothing, Tensor of_lines, "
-                 "Tensor total_weight) -> grad_input, grad_target?",
-    .results = [](const Call& c) { return Results{result_like(c["input"]), result_like(c["target"])}; },
+    .signature =
+        "(Tensor grad_output, Tensor input, Tensor target, Tensor? weight, int ignore_index, "
+        "none|mean|sum reduction, float label_smoothing, Tensor of_lines, "
+        "Tensor total_weight) -> grad_input, grad_target?",
+    .results =
+        [](const Call& c) { return Results{result_like(c["input"]), result_like(c["target"])}; },
     .launch =
         [](const Call& c) {
           cross_entropy_backward(c["grad_output"], c["input"], c["target"], loss_options(c),
@@ -92,7 +95,8 @@ const Registration numbered_nll_loss_record({
           nll_loss(c["input"], c["target"], loss_options(c, false), c["output"], c["total_weight"],
                    c.stream);
         },
-    .serves = "nll_loss_forward(input, target, weight, reduction, ignore_index)",
+    .serves = "nll_loss_forward(input, target, weight, reduction, ignore_index); "
+              "cross_entropy_forward(input, target, weight, reduction, ignore_index, _)",
 });
 
 const Registration numbered_nll_loss_backward_record({
@@ -104,9 +108,38 @@ const Registration numbered_nll_loss_backward_record({
               "total_weight)",
 });
 
+// python/tiletune/_takeover/cross_entropy.py gathers PyTorch's kernels into these.
+const Registration gathered_cross_entropy_record({
+    .name = "cross_entropy",
+    .signature = "(Tensor input, Tensor target, Tensor? weight, int reduction, int ignore_index, "
+                 "float label_smoothing) -> output",
+    .launch =
+        [](const Call& c) {
+          cross_entropy(c["input"], c["target"], loss_options(c), c["output"], {}, c.stream);
+        },
+    .serves = "cross_entropy(input, target, weight, reduction, ignore_index, label_smoothing, _)",
+});
+
+const Registration gathered_cross_entropy_backward_record({
+    .name = "cross_entropy_backward",
+    .signature = "(Tensor grad_output, Tensor logs, Tensor target, Tensor? weight, int reduction, "
+                 "int ignore_index, Tensor total_weight) -> grad_input",
+    .launch =
+        [](const Call& c) {
+          const LossOptions options = loss_options(c, false);
+          const Samples samples(c.check(), c["logs"], c["target"], options, false);
+          loss_gradient(samples, c["logs"], lines::absent(), c["grad_output"],
+                        options.reduction == Reduction::mean ? c["total_weight"] : lines::absent(),
+                        c["grad_input"], lines::absent(), c.stream);
+        },
+    .serves = "cross_entropy_backward(grad_output, logs, target, weight, reduction, ignore_index, "
+              "total_weight)",
+});
+
 // A slope is the gradient of the losses' sum, which the forward pass forms while it has the logits.
-// The backward pass only scales it. With no reduction each loss has a gradient of its own, which is not
-// known yet, so the slopes are then left empty, and the backward pass computes the logits again.
+// The backward pass only scales it. With no reduction each loss has a gradient of its own, which is
+// not known yet, so the slopes are then left empty, and the backward pass computes the logits
+// again.
 
 OptionalTensor if_not_empty(const Call& c, std::string_view name) {
   return c.has(name) && c[name].numel() > 0 ? c.optional(name) : std::nullopt;
@@ -134,13 +167,13 @@ const Registration linear_cross_entropy_record({
     },
     .launch =
         [](const Call& c) {
-          linear_cross_entropy(c["input"], c["linear_weight"], c.optional("linear_bias"), c["target"],
-                               loss_options(c), c["output"],
-                               {.gradients = {if_not_empty(c, "input_slope"),
-                                              if_not_empty(c, "weight_slope"),
-                                              if_not_empty(c, "bias_slope")},
-                                .total_weight = c.optional("total_weight")},
-                               c.stream);
+          linear_cross_entropy(
+              c["input"], c["linear_weight"], c.optional("linear_bias"), c["target"],
+              loss_options(c), c["output"],
+              {.gradients = {if_not_empty(c, "input_slope"), if_not_empty(c, "weight_slope"),
+                             if_not_empty(c, "bias_slope")},
+               .total_weight = c.optional("total_weight")},
+              c.stream);
         },
     .backward = "linear_cross_entropy_backward",
     .has_own_function = true,
@@ -172,7 +205,8 @@ void launch_linear_loss_backward(const Call& c) {
 const Registration linear_cross_entropy_backward_record({
     .name = "linear_cross_entropy_backward",
     .signature =
-        "(Tensor grad_output, Tensor input, Tensor linear_weight, Tensor target, Tensor? linear_bias, "
+        "(Tensor grad_output, Tensor input, Tensor linear_weight, Tensor target, Tensor? "
+        "linear_bias, "
         "Tensor? weight, none|mean|sum reduction, int? ignore_index, float label_smoothing, "
         "Tensor input_slope, Tensor weight_slope, Tensor bias_slope, Tensor total_weight) "
         "-> grad_input?, grad_linear_weight?, grad_linear_bias?",

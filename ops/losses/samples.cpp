@@ -91,7 +91,8 @@ void Samples::check_scalar(std::string_view name, const TensorView& tensor) cons
 }
 
 void Samples::check_apart(std::string_view name, const TensorView& output) const {
-  check.is_apart(name, output, {{"target", classes}, {"target", probabilities}, {"weight", weights}});
+  check.is_apart(name, output,
+                 {{"target", classes}, {"target", probabilities}, {"weight", weights}});
 }
 
 void Samples::check_statistic(std::string_view name, const OptionalTensor& tensor,

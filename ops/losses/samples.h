@@ -37,7 +37,8 @@ class Samples {
   /// Those of the logits without the classes.
   Dims sizes;
   DType real;
-  /// Of the first two, the target is one and the other is absent. The weights broadcast to the logits.
+  /// Of the first two, the target is one and the other is absent. The weights broadcast to the
+  /// logits.
   TensorView classes, probabilities, weights;
 };
 
@@ -45,7 +46,8 @@ class Samples {
 void cross_entropy_terms(const Samples& samples, const TensorView& input, const TensorView& losses,
                          const TensorView& counts, const TensorView& of_lines, Stream stream);
 
-/// `input` and `of_lines` are absent for nll_loss. The others may be absent too, and then count as 1.
+/// `input` is absent for nll_loss. Without `of_lines`, it is a log_softmax already. The others may
+/// be absent too, and then count as 1.
 void loss_gradient(const Samples& samples, const TensorView& input, const TensorView& of_lines,
                    const TensorView& grad_losses, const TensorView& total_weight,
                    const TensorView& grad_input, const TensorView& grad_target, Stream stream);

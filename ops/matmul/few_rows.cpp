@@ -1,4 +1,5 @@
-// The plans for a product with at most eight rows, or columns, whose large factor runs along the depth.
+// The plans for a product with at most eight rows, or columns, whose large factor runs along the
+// depth.
 
 #include "ops/matmul/launches.h"
 #include "ops/matmul/plans.h"
@@ -9,8 +10,8 @@ namespace {
 
 constexpr std::int64_t few = 8;
 
-/// Whether it is the columns that are few, so that the kernel computes the transpose. Nothing if the
-/// algorithm does not apply.
+/// Whether it is the columns that are few, so that the kernel computes the transpose. Nothing if
+/// the algorithm does not apply.
 std::optional<bool> has_few_columns(const Problem& p) {
   const Shape shape(p);
   if (shape.batches > 65535 || shape.depth < 128 || std::max(shape.rows, shape.cols) > 1 << 30)

@@ -19,8 +19,7 @@ Staged stacked(const TensorView& matrices, const Dims& batch, Stream stream) {
   sizes.push_back(matrices.size(-2));
   const std::int64_t rows = TensorView(nullptr, matrices.dtype(), sizes).numel();
   sizes.push_back(matrices.size(-1));
-  return Staged::input(broadcast_to(matrices, sizes),
-                       {rows, matrices.size(-1)}, stream);
+  return Staged::input(broadcast_to(matrices, sizes), {rows, matrices.size(-1)}, stream);
 }
 
 /// `left @ right`, summed over the batch dimensions along which the gradient's factor was
@@ -39,7 +38,7 @@ void multiply_and_sum(const Multiplier& by, const TensorView& left, const Tensor
     // One product over the whole batch needs no matrix for each of its members.
     const Dims batch(std::span(sizes.begin(), sizes.size() - 2));
     return by.multiply(transposed(stacked(transposed(left), batch, by.stream)),
-                    stacked(right, batch, by.stream), reshaped(gradient, matrix).value());
+                       stacked(right, batch, by.stream), reshaped(gradient, matrix).value());
   }
   const Tensor each(sizes, gradient.dtype(), gradient.device(), by.stream);
   by.multiply(left, right, each);

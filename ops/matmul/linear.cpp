@@ -60,15 +60,16 @@ Results like_factor(const Call& c, std::string_view shape, std::string_view stri
   return {factor_gradient(c["grad_output"].dtype(), c.list(shape), c.list(strides))};
 }
 
-// Each tensor's gradient has a record of its own, so that a factor is saved only if the other needs a
-// gradient.
+// Each tensor's gradient has a record of its own, so that a factor is saved only if the other needs
+// a gradient.
 
 const Registration linear_records[] = {
     Record{.name = "linear",
            .signature = "(Tensor input, Tensor weight, Tensor? bias=None) -> output",
            .results = [](const Call& c) -> Results {
              const TensorView right = turned_weight(c.check(), c["weight"]);
-             return {result(right.dtype(), affine_sizes(c.check(), c["input"], right, c.optional("bias")))};
+             return {result(right.dtype(),
+                            affine_sizes(c.check(), c["input"], right, c.optional("bias")))};
            },
            .launch =
                [](const Call& c) {
@@ -77,38 +78,44 @@ const Registration linear_records[] = {
            .backward = "linear_input_backward linear_weight_backward linear_bias_backward",
            .autocast = Autocast::lowered_inputs},
     Record{.name = "linear_input_backward",
-           .signature = "(Tensor grad_output, Tensor weight, int[] input_shape, int[] input_strides) "
-                        "-> grad_input",
+           .signature =
+               "(Tensor grad_output, Tensor weight, int[] input_shape, int[] input_strides) "
+               "-> grad_input",
            .results = [](const Call& c) { return like_factor(c, "input_shape", "input_strides"); },
            .launch =
                [](const Call& c) {
-                 linear_backward(c["grad_output"], {}, c["weight"], {.input = c["grad_input"]}, c.stream);
+                 linear_backward(c["grad_output"], {}, c["weight"], {.input = c["grad_input"]},
+                                 c.stream);
                }},
-    Record{.name = "linear_weight_backward",
-           .signature = "(Tensor grad_output, Tensor input, int[] weight_shape, int[] weight_strides) "
-                        "-> grad_weight",
-           .results = [](const Call& c) { return like_factor(c, "weight_shape", "weight_strides"); },
-           .launch =
-               [](const Call& c) {
-                 linear_backward(c["grad_output"], c["input"], {}, {.weight = c["grad_weight"]}, c.stream);
-               }},
-    Record{.name = "linear_bias_backward",
-           .signature = "(Tensor grad_output, int[] bias_shape) -> grad_bias",
-           .results = [](const Call& c) -> Results {
-             return {result(c["grad_output"].dtype(), c.list("bias_shape"))};
-           },
-           .launch =
-               [](const Call& c) { sum_to_size(c["grad_output"], c["grad_bias"], c.stream); }},
+    Record{
+        .name = "linear_weight_backward",
+        .signature = "(Tensor grad_output, Tensor input, int[] weight_shape, int[] weight_strides) "
+                     "-> grad_weight",
+        .results = [](const Call& c) { return like_factor(c, "weight_shape", "weight_strides"); },
+        .launch =
+            [](const Call& c) {
+              linear_backward(c["grad_output"], c["input"], {}, {.weight = c["grad_weight"]},
+                              c.stream);
+            }},
+    Record{
+        .name = "linear_bias_backward",
+        .signature = "(Tensor grad_output, int[] bias_shape) -> grad_bias",
+        .results = [](const Call& c) -> Results {
+          return {result(c["grad_output"].dtype(), c.list("bias_shape"))};
+        },
+        .launch = [](const Call& c) { sum_to_size(c["grad_output"], c["grad_bias"], c.stream); }},
 };
 
 // addmv names its factors as addmm does, so that the two share a backward pass.
 template <int Rank>
 constexpr Record added_product_record{
     .name = Rank == 2 ? "addmm" : "addmv",
-    .signature = "(Tensor input, Tensor mat1, Tensor mat2, *, float beta=1, float alpha=1, out) "
-                 "-> output",
+    .signature =
+        "(Tensor input, Tensor mat1, Tensor mat2, *, float beta=1, float alpha=1, out) "
+        "-> output",
     .results = [](const Call& c) -> Results {
-      return {result(c["mat1"].dtype(), added_product_sizes<Rank>(c["input"], c["mat1"], c["mat2"]))};
+      return {
+          result(c["mat1"].dtype(), added_product_sizes<Rank>(c["input"], c["mat1"], c["mat2"]))};
     },
     .launch =
         [](const Call& c) {
@@ -118,7 +125,8 @@ constexpr Record added_product_record{
     .backward = "addmm_input_backward addmm_mat1_backward addmm_mat2_backward",
     .autocast = Autocast::lowered_inputs,
     .has_own_function = Rank == 1,
-    .serves = Rank == 2 ? "addmm(input, mat1, mat2, beta, alpha)" : "addmv(input, mat1, mat2, beta, alpha)",
+    .serves = Rank == 2 ? "addmm(input, mat1, mat2, beta, alpha)"
+                        : "addmv(input, mat1, mat2, beta, alpha)",
     .gains = Gains::if_misaligned,
 };
 
@@ -140,7 +148,8 @@ const Registration added_product_records[] = {
            .results = [](const Call& c) { return like_factor(c, "mat1_shape", "mat1_strides"); },
            .launch =
                [](const Call& c) {
-                 Multiplier{c.check(), c.stream}.left_gradient(c["grad_output"], c["mat2"], c["grad_mat1"]);
+                 Multiplier{c.check(), c.stream}.left_gradient(c["grad_output"], c["mat2"],
+                                                               c["grad_mat1"]);
                  scale_in_place(c["grad_mat1"], c.get<double>("alpha"), c.stream);
                }},
     Record{.name = "addmm_mat2_backward",
@@ -149,7 +158,8 @@ const Registration added_product_records[] = {
            .results = [](const Call& c) { return like_factor(c, "mat2_shape", "mat2_strides"); },
            .launch =
                [](const Call& c) {
-                 Multiplier{c.check(), c.stream}.right_gradient(c["grad_output"], c["mat1"], c["grad_mat2"]);
+                 Multiplier{c.check(), c.stream}.right_gradient(c["grad_output"], c["mat1"],
+                                                                c["grad_mat2"]);
                  scale_in_place(c["grad_mat2"], c.get<double>("alpha"), c.stream);
                }},
 };
@@ -162,7 +172,8 @@ void linear(const TensorView& input, const TensorView& weight, const OptionalTen
   constexpr ops::Checks check("linear");
   const TensorView right = ops::turned_weight(check, weight);
   ops::affine_sizes(check, input, right, bias);
-  bias ? assign(output, matmul(input, right) + *bias, stream) : matmul(input, right, output, stream);
+  bias ? assign(output, matmul(input, right) + *bias, stream)
+       : matmul(input, right, output, stream);
 }
 
 void linear_backward(const TensorView& grad_output, const TensorView& input,

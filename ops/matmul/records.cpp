@@ -12,12 +12,15 @@ Multiplier multiplier_of(const Call& c) { return {c.check(), c.stream, c.get<boo
 /// `Rank` is what both factors must have, or 0 for any.
 template <int Rank>
 constexpr Record product_record{
-    .name = Rank == 0 ? "matmul" : Rank == 2 ? "mm" : "bmm",
+    .name = Rank == 0   ? "matmul"
+            : Rank == 2 ? "mm"
+                        : "bmm",
     .signature = "(Tensor input, Tensor other, *, full|tf32 precision='full', out) -> output",
     .results = [](const Call& c) -> Results {
       const TensorView& a = c["input"];
       const TensorView& b = c["other"];
-      if (Rank != 0 && (a.rank() != Rank || b.rank() != Rank || (Rank == 3 && a.size(0) != b.size(0)))) {
+      if (Rank != 0 &&
+          (a.rank() != Rank || b.rank() != Rank || (Rank == 3 && a.size(0) != b.size(0)))) {
         c.check().fail("the factors have sizes {} and {}, and must be {}", to_string(a.sizes()),
                        to_string(b.sizes()), Rank == 2 ? "matrices" : "equal batches of matrices");
       }

@@ -10,9 +10,9 @@ namespace {
 using symbolic::Symbol;
 
 bool names_rows(std::string_view op) {
-  constexpr std::array names{"sum",        "amax",     "amin",      "row_length",  "drop_dims",
-                             "add_dims",   "sum_like", "spread_like", "gradient_for", "mean",
-                             "var",        "softmax",  "log_softmax", "layer_norm",  "rms_norm"};
+  constexpr std::array names{"sum",      "amax",     "amin",        "row_length",   "drop_dims",
+                             "add_dims", "sum_like", "spread_like", "gradient_for", "mean",
+                             "var",      "softmax",  "log_softmax", "layer_norm",   "rms_norm"};
   return std::ranges::count(names, op) > 0;
 }
 
@@ -43,8 +43,8 @@ class Formulas {
     if (op == "rms_norm")
       return symbolic::apply("cast_like", {normalized(x, operands[2]) * operands[1], x});
     if (op == "alpha_dropout") {
-      // What SELU tends to is -alpha. A dropped element gets that, and all are then scaled and moved
-      // so that a mean of 0 and a variance of 1 stay.
+      // What SELU tends to is -alpha. A dropped element gets that, and all are then scaled and
+      // moved so that a mean of 0 and a variance of 1 stay.
       constexpr double alpha = 1.7580993408473766;
       const Symbol& p = operands[1];
       const Symbol kept = symbolic::apply("dropout", {x + alpha, p, operands[2], operands[3]});

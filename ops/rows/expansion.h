@@ -5,7 +5,8 @@
 //
 //   sum, amax, amin (x)        One element for each row, with its dimensions kept.
 //   row_length (x)             The number of elements in a row of x.
-//   drop_dims, add_dims (x)    Remove the row's dimensions from a value that has sizes of 1 there, or
+//   drop_dims, add_dims (x)    Remove the row's dimensions from a value that has sizes of 1 there,
+//   or
 //                              restore them.
 //   sum_like (x, like)         Sum x along its rows, or repeat it along them, if that gives it the
 //   spread_like (x, like)      extent of `like`. Each is the other's derivative.
@@ -31,7 +32,7 @@ bool is_along_rows(const Graph& graph);
 
 struct Expanded {
   /// It has no composite, and no node that its outputs do not need.
-  Graph graph;
+  Graph graph{};
   /// How many dimensions a row has. It is 0 where nothing depends on rows, as with dropout alone.
   int dims = 0;
   /// Dimensions, counted from the end, with the size that each must have.

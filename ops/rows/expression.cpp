@@ -164,7 +164,8 @@ detail::Fused::Results Expression::results(std::span<const Value> inputs) {
 
 std::string Expression::source(std::span<const Value> inputs) {
   const Typed& types = typed(inputs);
-  return generate(name_, graph_, types.types, schedule(inputs, Sizes(*this, inputs)), types.results, 0)
+  return generate(name_, graph_, types.types, schedule(inputs, Sizes(*this, inputs)), types.results,
+                  0)
       .source;
 }
 
@@ -186,7 +187,7 @@ void Expression::check_call(std::span<const Value> inputs, std::span<const Tenso
       check().is_apart("an output", output, {{"another", other}});
     for (const Value& input : inputs) {
       if (input.tensor() == nullptr) continue;
-      output.sizes() == sizes.all && input.tensor()->sizes() == sizes.all
+      output.sizes() == sizes.all&& input.tensor()->sizes() == sizes.all
           ? check().is_apart_or_same(output, "an input", *input.tensor())
           : check().is_apart("an output", output, {{"an input", *input.tensor()}});
     }

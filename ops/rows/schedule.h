@@ -14,8 +14,8 @@ enum class Extent : std::uint8_t {
   shared,
 };
 
-/// By value, whether it lacks the row's dimensions, as a sum without `keepdim` does. Throws if such a
-/// value meets one that has them.
+/// By value, whether it lacks the row's dimensions, as a sum without `keepdim` does. Throws if such
+/// a value meets one that has them.
 std::vector<bool> without_row_dims(const Checks& check, const Graph& graph,
                                    std::span<const TypedNode> types);
 

@@ -1,5 +1,5 @@
-// Each round, and each kind of output, is a function of single elements, which computes what it needs
-// from the inputs and the earlier rounds' totals. The compiler shares the work among them.
+// Each round, and each kind of output, is a function of single elements, which computes what it
+// needs from the inputs and the earlier rounds' totals. The compiler shares the work among them.
 
 #include "ops/rows/source.h"
 
@@ -42,7 +42,8 @@ class RowGenerator : Generator {
     passes_.rounds = schedule_.rounds;
     passes_.registers = std::clamp(static_cast<int>(ceil_div(held_bytes_, 4)), 1, 8);
     const std::string entry = entry_of(name);
-    std::string source = format(R"(#include <tiletune/elementwise/functions.cuh>
+    std::string source =
+        format(R"(#include <tiletune/elementwise/functions.cuh>
 #include <tiletune/lines/passes.cuh>
 {}using namespace tiletune;
 
@@ -57,10 +58,9 @@ __global__ void __launch_bounds__(Config::threads) {}(auto guide, {}, Output<1> 
 {}  }} while (rows.advance());
 {}}}
 )",
-                                noises_.empty() ? "" : "#include <tiletune/lines/dropout.cuh>\n",
-                                functions_, entry, fmt::join(parameters_, ", "), before_, fetches_,
-                                listed(per_element_.arguments), fmt::join(streamed_, ", "), body_,
-                                after_);
+               noises_.empty() ? "" : "#include <tiletune/lines/dropout.cuh>\n", functions_, entry,
+               fmt::join(parameters_, ", "), before_, fetches_, listed(per_element_.arguments),
+               fmt::join(streamed_, ", "), body_, after_);
     if (!passes_.place_sums.empty()) {
       source += format(
           "\ntemplate <class Config>\n__global__ void __launch_bounds__(Config::threads) "
@@ -118,7 +118,8 @@ __global__ void __launch_bounds__(Config::threads) {}(auto guide, {}, Output<1> 
   std::string row_formula(int value) const {
     const auto& [op, operands, unused] = node_of(value);
     if (schedule_.is_total[value]) return format("t{}.v{}", schedule_.after[value] - 1, value);
-    if (op == "row_length") return schedule_.extents[operands[0]] == Extent::single ? "1" : "length";
+    if (op == "row_length")
+      return schedule_.extents[operands[0]] == Extent::single ? "1" : "length";
     if (op == "default_epsilon")
       return type(operands[0]).dtype == DType::float64 ? "0x1p-52" : "0x1p-23";
     if (op == "dropout") {
@@ -132,8 +133,8 @@ __global__ void __launch_bounds__(Config::threads) {}(auto guide, {}, Output<1> 
                      : formula(value);
   }
 
-  /// Defines a function that gives `results` from the values `needed`, and returns the arguments for
-  /// `map` that apply it.
+  /// Defines a function that gives `results` from the values `needed`, and returns the arguments
+  /// for `map` that apply it.
   std::string add_function(const std::string& type, const std::string& function,
                            const std::vector<int>& needed, const Texts& results, bool is_per_row) {
     std::vector<bool> is_needed(types_.size());
@@ -145,8 +146,8 @@ __global__ void __launch_bounds__(Config::threads) {}(auto guide, {}, Output<1> 
       if (schedule_.is_total[value]) continue;
       for (const int operand : data_operands(node_of(value))) is_needed[operand] = true;
     }
-    functions_ += format("__forceinline__ {} {}({}{}) {{\n{}  return {{{}}};\n}}\n\n", type, function,
-                         is_per_row ? "" : listed(per_element_.parameters),
+    functions_ += format("__forceinline__ {} {}({}{}) {{\n{}  return {{{}}};\n}}\n\n", type,
+                         function, is_per_row ? "" : listed(per_element_.parameters),
                          fmt::join(per_row_.parameters, ", "), body, fmt::join(results, ", "));
     return format("[](auto... x) {{ return {}(x...); }}, {}", function,
                   fmt::join(per_row_.arguments, ", "));
@@ -165,8 +166,9 @@ __global__ void __launch_bounds__(Config::threads) {}(auto guide, {}, Output<1> 
       const auto& [op, operands, unused] = node_of(value);
       const std::string_view held = held_type(value);
       const bool is_sum = op.starts_with("sum");
-      members += format("  {} = {};\n", declaration(value),
-                        is_sum ? "0" : format("{}<{}>()", op == "amax" ? "lowest" : "highest", held));
+      members +=
+          format("  {} = {};\n", declaration(value),
+                 is_sum ? "0" : format("{}<{}>()", op == "amax" ? "lowest" : "highest", held));
       sums.push_back(format("op::{0}(v{1}, other.v{1})",
                             is_sum         ? "add"
                             : op == "amax" ? "maximum"
@@ -212,7 +214,8 @@ __global__ void __launch_bounds__(Config::threads) {}(auto guide, {}, Output<1> 
         add_place_sum(i);
       } else {
         results.push_back(result(value, outputs_[i]));
-        stores += format("      store(y{}, {}, {});\n", i, is_per_row ? "rows.edge()" : "tile", member);
+        stores +=
+            format("      store(y{}, {}, {});\n", i, is_per_row ? "rows.edge()" : "tile", member);
       }
     }
     if (needed.empty()) return {};
@@ -223,8 +226,8 @@ __global__ void __launch_bounds__(Config::threads) {}(auto guide, {}, Output<1> 
   }
 
   void add_place_sum(int output) {
-    before_ += format("  auto sums{} = rows.template no_sums<{}>();\n", output,
-                      held_in(outputs_[output]));
+    before_ +=
+        format("  auto sums{} = rows.template no_sums<{}>();\n", output, held_in(outputs_[output]));
     after_ += format("  rows.leave_sums(sums{0}, y{0});\n", output);
     sums_ += format("  if (program_id(1) == {0}) lines::add_parts<Config>(parts{1}, y{1});\n",
                     passes_.place_sums.size(), output);
@@ -242,8 +245,9 @@ __global__ void __launch_bounds__(Config::threads) {}(auto guide, {}, Output<1> 
           applied, stores);
     }
     if (const auto [applied, stores] = add_results(true); !stores.empty()) {
-      body_ += format("    if (rows.writes_edge()) {{\n      const auto results = map({});\n{}    }}\n",
-                      applied, stores);
+      body_ +=
+          format("    if (rows.writes_edge()) {{\n      const auto results = map({});\n{}    }}\n",
+                 applied, stores);
     }
   }
 

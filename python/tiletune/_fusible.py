@@ -59,7 +59,9 @@ def _softmax(
 
 def _with_sizes(input: Symbol, normalized_shape: Any) -> tuple[Symbol, int]:
     """The input, which is then checked to end in those sizes, and how many they are."""
-    sizes = list([normalized_shape] if isinstance(normalized_shape, int | Symbol) else normalized_shape)
+    sizes = list(
+        [normalized_shape] if isinstance(normalized_shape, int | Symbol) else normalized_shape
+    )
     for size in reversed(sizes):
         if not isinstance(size, Symbol):
             input = input.trace.emit("expect_size", input, value=int(size))
@@ -88,7 +90,12 @@ def _rms_norm(
 
 
 def _dropout(
-    op: str, by_default: bool, input: Symbol, p: Any = 0.5, training: Any = None, inplace: bool = False
+    op: str,
+    by_default: bool,
+    input: Symbol,
+    p: Any = 0.5,
+    training: Any = None,
+    inplace: bool = False,
 ) -> Symbol:
     if inplace:
         input.trace.refuse(f"{op} cannot work in place inside fuse")
@@ -99,7 +106,9 @@ def _dropout(
 def _with_keepdim(function: Callable[..., Any]) -> Callable[..., Any]:
     """Lets NumPy's names stand for `dim` and `keepdim`, as PyTorch does."""
     names = {"axis": "dim", "keepdims": "keepdim"}
-    return lambda *args, **kwargs: function(*args, **{names.get(k, k): v for k, v in kwargs.items()})
+    return lambda *args, **kwargs: function(
+        *args, **{names.get(k, k): v for k, v in kwargs.items()}
+    )
 
 
 def fill_in() -> None:

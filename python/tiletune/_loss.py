@@ -43,7 +43,9 @@ def cross_entropy(
 ) -> Tensor:
     """As torch.nn.functional.cross_entropy. It computes in float32, and keeps no probabilities."""
     reduction = _reduction(size_average, reduce, reduction)
-    return OPERATORS["cross_entropy"](input, target, weight, ignore_index, reduction, label_smoothing)
+    return OPERATORS["cross_entropy"](
+        input, target, weight, ignore_index, reduction, label_smoothing
+    )
 
 
 @entry(OPERATORS["nll_loss"])
@@ -79,7 +81,9 @@ def linear_cross_entropy(
         raise native.Error("linear_cross_entropy: it chooses its own chunks, and takes no options")
     dtype = None
     if HAS_TORCH and _tensors.autocasts(input):
-        input, linear_weight, linear_bias = map(_tensors.lowered, (input, linear_weight, linear_bias))
+        input, linear_weight, linear_bias = map(
+            _tensors.lowered, (input, linear_weight, linear_bias)
+        )
         dtype = "float32"
     return OPERATORS["linear_cross_entropy"](
         *(input, linear_weight, target, linear_bias, weight, reduction, ignore_index),

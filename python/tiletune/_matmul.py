@@ -1,4 +1,4 @@
-"""The matrix products. Under `fuse`, `matmul` is a node of an expression, so it is a program too."""
+"""The matrix products. Under `fuse`, `matmul` is a node of an expression, and so a program too."""
 
 from tiletune._expression import PRODUCTS, Expression
 from tiletune._load import native
@@ -26,13 +26,17 @@ def matmul(
 
 
 @entry(OPERATORS["mm"], renamed={"mat2": "other"})
-def mm(input: Tensor, mat2: Tensor, *, precision: str = "full", out: Tensor | None = None) -> Tensor:
+def mm(
+    input: Tensor, mat2: Tensor, *, precision: str = "full", out: Tensor | None = None
+) -> Tensor:
     """As torch.mm, for floats."""
     return OPERATORS["mm"](input, mat2, precision, out=out)
 
 
 @entry(OPERATORS["bmm"], renamed={"mat2": "other"})
-def bmm(input: Tensor, mat2: Tensor, *, precision: str = "full", out: Tensor | None = None) -> Tensor:
+def bmm(
+    input: Tensor, mat2: Tensor, *, precision: str = "full", out: Tensor | None = None
+) -> Tensor:
     """As torch.bmm, for floats."""
     return OPERATORS["bmm"](input, mat2, precision, out=out)
 

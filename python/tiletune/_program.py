@@ -112,7 +112,9 @@ def _with_widened_operands(expression: Expression) -> Expression:
         if op not in _AUTOCAST_TO_FLOAT32:
             return None
         tracing = operands[0].trace
-        return tracing.emit(op, *[tracing.emit("widen", operand) for operand in operands], value=value)
+        return tracing.emit(
+            op, *[tracing.emit("widen", operand) for operand in operands], value=value
+        )
 
     return trace(expression.name, expression.input_count, lambda *x: expression.inline(x, widen))
 

@@ -134,7 +134,8 @@ TEST_F(Matmul, EveryCandidateIsRightOnFewRowsAndOnFewColumns) {
               AllOf(HasSubstr("few_rows"), HasSubstr("across=256")));
 
   restart(Mode::default_plan);
-  const Factors turned({600, 130}, {130, 2}, {600, 2}, DType::float32, Strides::padded, Strides::reversed);
+  const Factors turned({600, 130}, {130, 2}, {600, 2}, DType::float32, Strides::padded,
+                       Strides::reversed);
   matmul(turned.a, turned.b, turned.y);
   EXPECT_TRUE(is_close_product(turned.y, turned.expected, 130));
 }

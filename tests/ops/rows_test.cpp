@@ -53,14 +53,16 @@ TEST_F(Rows, EveryCandidateDropsTheSameElements) {
   drop(0);
   EXPECT_NE(y.read(), other);
   EXPECT_NEAR(mean_of(y.read()), 1, 0.035);  // Five standard deviations.
-  EXPECT_THAT(expect_every_candidate([&] { drop(0); }, {{y, y.read()}}), testing::Contains("tiles"));
+  EXPECT_THAT(expect_every_candidate([&] { drop(0); }, {{y, y.read()}}),
+              testing::Contains("tiles"));
 }
 
 TEST_F(Rows, RefuseAnOutputOfNeitherShapeOrOneThatOverlaps) {
   const Tensor x({3, 4});
   EXPECT_THAT(error_of([&] { assign(Tensor({4}), row_sum(x)); }), HasSubstr("must have [3, 1]"));
   EXPECT_THAT(error_of([&] { assign(x.as_strided({3}, {4}), row_sum(x)); }), HasSubstr("overlaps"));
-  EXPECT_THAT(error_of([&] { assign(Tensor({1}), row_sum<3>(x)); }), HasSubstr("last 3 dimensions"));
+  EXPECT_THAT(error_of([&] { assign(Tensor({1}), row_sum<3>(x)); }),
+              HasSubstr("last 3 dimensions"));
 }
 
 }  // namespace

@@ -71,5 +71,5 @@ def enabled(force=True):
 
 
 def taken_over():
-    """The operators of PyTorch that have run our kernels, without `aten::`."""
-    return {r["operator"].removeprefix("aten::") for r in tiletune.replacements() if r["ours"]}
+    """The operators of PyTorch that have run our kernels, without their namespace."""
+    return {r["operator"].partition("::")[2] for r in tiletune.replacements() if r["ours"]}

@@ -27,12 +27,14 @@ def family_of(service):
     name = service.op.overloadpacket.__name__
     if name.startswith("_scaled_dot_product"):
         return ATTENTION
-    return re.sub(r"^(_fused_|native_|_)|(_forward|_dense_backward|_backward|_backward_data|_)$", "", name)
+    return re.sub(
+        r"^(_fused_|native_|_)|(_forward|_dense_backward|_backward|_backward_data|_)$", "", name
+    )
 
 
 HOOKED = defaultdict(set)
 for one in services(DEVICE.upper()):
-    HOOKED[family_of(one)].add(one.op.name().removeprefix("aten::"))
+    HOOKED[family_of(one)].add(one.op.name().partition("::")[2])
 
 
 def infos_of(family):
@@ -152,7 +154,7 @@ def test_agrees_with_pytorch(family, record_property):
     trials = list(trials_of(family))
     random.Random(family).shuffle(trials)
     # PyTorch's public functions have no way to ask for these.
-    wanted = {name for name in HOOKED[family] if not re.search(r"backward.*\.", name)}
+    wanted = {name for name in HOOKED[family] if not re.search(r"(backward|forward).*\.", name)}
     reached, counts = set(), defaultdict(int)
     for way, op, sample in trials:
         if not RUN_ALL and counts[way] >= (SHARE if wanted <= reached else SHARE + 1):

@@ -122,7 +122,9 @@ def test_random_expressions(seed):
 def test_second_derivatives():
     def curvature(function):
         x, weight = (randn(*s, dtype=torch.float64, requires_grad=True) for s in ([3, 5], [5]))
-        slopes = torch.autograd.grad(function(x, weight).sin().sum(), [x, weight], create_graph=True)
+        slopes = torch.autograd.grad(
+            function(x, weight).sin().sum(), [x, weight], create_graph=True
+        )
         return torch.autograd.grad(sum(slope.square().sum() for slope in slopes), [x, weight])
 
     def function(x, weight):

@@ -111,7 +111,10 @@ def test_rotary_turns_part_of_a_head_as_complex_numbers_do(interleaved):
 def test_more_than_sixteen_tensors_are_joined():
     parts = list(randn(19, 2, 3))
     for name in ("cat", "stack"):
-        got, expected = (step(lambda *x, f=f: f(x, 1), *parts) for f in (getattr(t, name) for t in (tiletune, torch)))
+        got, expected = (
+            step(lambda *x, f=f: f(x, 1), *parts)
+            for f in (getattr(t, name) for t in (tiletune, torch))
+        )
         torch.testing.assert_close(got, expected)
 
 

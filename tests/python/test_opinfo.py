@@ -30,7 +30,12 @@ SHARE = 2
 GRADIENT_SHARE = 1
 
 ROUNDS_ON_THE_WAY = {"scatter_add", "cumsum", "log_softmax", "nn.functional.multilabel_margin_loss"}
-ROUNDS_ON_THE_WAY |= {"index_add", "scatter_reduce", "nn.functional.cross_entropy", "nn.functional.nll_loss"}
+ROUNDS_ON_THE_WAY |= {
+    "index_add",
+    "scatter_reduce",
+    "nn.functional.cross_entropy",
+    "nn.functional.nll_loss",
+}
 PRODUCTS = {"matmul", "mm", "bmm", "addmm", "addmv", "linear"}
 
 OURS = {name: getattr(tiletune, name) for name in tiletune.__all__} | {
@@ -57,7 +62,9 @@ def exclusion(op, sample):
         return "our dropout draws other bits than PyTorch's"
     if name == "embedding" and (sample.kwargs.get("max_norm") or sample.kwargs.get("sparse")):
         return "embedding neither changes its weight nor gives a sparse gradient"
-    if name == "linear_cross_entropy" and (sample.args[0].ndim != 2 or sample.kwargs.get("options")):
+    if name == "linear_cross_entropy" and (
+        sample.args[0].ndim != 2 or sample.kwargs.get("options")
+    ):
         return "linear_cross_entropy takes a matrix, and chooses its own chunks"
     if op.name == "where" and sample.args[0].dtype != torch.bool:
         return "PyTorch has deprecated conditions that are not bool"

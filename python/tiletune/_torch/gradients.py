@@ -96,8 +96,12 @@ def _part_of_stack(number: int, grad_output: Tensor, dim: int) -> Tensor:
 
 for _number in range(MOST_JOINED):
     _shapes = [f"x{earlier}_shape" for earlier in range(_number + 1)]
-    VIEWS["cat", f"x{_number}"] = Formula(partial(_part_of_cat, _number), ["grad_output", "dim", *_shapes])
-    VIEWS["stack", f"x{_number}"] = Formula(partial(_part_of_stack, _number), ["grad_output", "dim"])
+    VIEWS["cat", f"x{_number}"] = Formula(
+        partial(_part_of_cat, _number), ["grad_output", "dim", *_shapes]
+    )
+    VIEWS["stack", f"x{_number}"] = Formula(
+        partial(_part_of_stack, _number), ["grad_output", "dim"]
+    )
 
 
 @view_gradient("index_add", "input")
@@ -233,7 +237,9 @@ def left_gradient(grad_output: Tensor, other: Tensor, input_shape: Shape, precis
 
 
 @in_steps("matmul_other_backward")
-def right_gradient(grad_output: Tensor, input: Tensor, other_shape: Shape, precision: str) -> Tensor:
+def right_gradient(
+    grad_output: Tensor, input: Tensor, other_shape: Shape, precision: str
+) -> Tensor:
     grad = _as_matrices(grad_output, input.ndim, len(other_shape))
     each = matmul(input[:, None] if input.ndim == 1 else input.mT, grad, precision=precision)
     return sum_to_size(each.squeeze(-1) if len(other_shape) == 1 else each, other_shape)

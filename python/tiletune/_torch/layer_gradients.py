@@ -11,7 +11,9 @@ from tiletune import _functions as ops
 from tiletune._torch.gradients import Shape, in_steps, left_gradient, right_gradient, sum_to_size
 
 
-def _by_pytorch(function: Callable[..., Tensor], grad_output: Tensor, *inputs: Any) -> tuple[Any, ...]:
+def _by_pytorch(
+    function: Callable[..., Tensor], grad_output: Tensor, *inputs: Any
+) -> tuple[Any, ...]:
     """The gradients of the float tensors among `inputs`, and None for the others."""
     floats = [i for i, x in enumerate(inputs) if x is not None and x.is_floating_point()]
 
@@ -55,7 +57,9 @@ def _(
     input_shape: Shape,
 ) -> Any:
     def loss(x: Tensor) -> Tensor:
-        return functional.nll_loss(_wide(x), target, _wide(weight), None, ignore_index, None, reduction)
+        return functional.nll_loss(
+            _wide(x), target, _wide(weight), None, ignore_index, None, reduction
+        )
 
     return _by_pytorch(loss, grad_output, grad_output.new_zeros(input_shape))[0]
 
@@ -75,7 +79,9 @@ def _(
     def loss(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
         ignored = -100 if ignore_index is None else ignore_index
         options = (_wide(weight), None, ignored, None, reduction, label_smoothing)
-        return functional.cross_entropy(_wide(functional.linear(x, w, bias)), _wide(target), *options)
+        return functional.cross_entropy(
+            _wide(functional.linear(x, w, bias)), _wide(target), *options
+        )
 
     return _by_pytorch(loss, grad_output, input, linear_weight, linear_bias)
 
@@ -99,7 +105,9 @@ def _(
     weight_shape: Shape,
 ) -> Any:
     def rows(weight: Tensor) -> Tensor:
-        return functional.embedding(input, weight, padding_idx, scale_grad_by_freq=scale_grad_by_freq)
+        return functional.embedding(
+            input, weight, padding_idx, scale_grad_by_freq=scale_grad_by_freq
+        )
 
     return _by_pytorch(rows, grad_output, grad_output.new_zeros(weight_shape))[0]
 
