@@ -205,10 +205,10 @@ void launch_linear_loss_backward(const Call& c) {
 const Registration linear_cross_entropy_backward_record({
     .name = "linear_cross_entropy_backward",
     .signature =
-        "(Tensor grad_output, Tensor input, Tensor linear_weight, Tensor target, Tensor? "
-        "linear_bias, "
-        "Tensor? weight, none|mean|sum reduction, int? ignore_index, float label_smoothing, "
-        "Tensor input_slope, Tensor weight_slope, Tensor bias_slope, Tensor total_weight) "
+        "(Tensor grad_output, Tensor input, Tensor linear_weight, Tensor target, "
+        "Tensor? linear_bias, Tensor? weight, none|mean|sum reduction, int? ignore_index, "
+        "float label_smoothing, Tensor input_slope, Tensor weight_slope, Tensor bias_slope, "
+        "Tensor total_weight) "
         "-> grad_input?, grad_linear_weight?, grad_linear_bias?",
     .results = [](const Call& c) -> Results {
       return {result_like(c["input"]), result_like(c["linear_weight"]),

@@ -5,9 +5,8 @@
 //
 //   sum, amax, amin (x)        One element for each row, with its dimensions kept.
 //   row_length (x)             The number of elements in a row of x.
-//   drop_dims, add_dims (x)    Remove the row's dimensions from a value that has sizes of 1 there,
-//   or
-//                              restore them.
+//   drop_dims, add_dims (x)    Remove the row's dimensions from a value that has sizes of 1
+//                              there, or restore them.
 //   sum_like (x, like)         Sum x along its rows, or repeat it along them, if that gives it the
 //   spread_like (x, like)      extent of `like`. Each is the other's derivative.
 //   gradient_for (x, input)    An output with the input's type. It is summed over all the rows if

@@ -223,15 +223,14 @@ class Symbol:
         self.trace.refuse("an expression cannot branch on its data; use where")
 
 
-class TypeOf(NamedTuple):
+class TypeOf:
     """`x.dtype`, which is not known until a call."""
 
-    owner: Symbol
+    def __init__(self, owner: Symbol) -> None:
+        self.owner = owner
 
     def __eq__(self, other: object) -> bool:
         self.owner.trace.refuse("an expression is traced once, and cannot branch on a dtype")
-
-    __ne__ = __eq__
 
 
 class ShapeOf:

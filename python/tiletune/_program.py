@@ -15,9 +15,12 @@ if HAS_TORCH:
     import torch
 
     from tiletune import _tensors
+    from tiletune._torch_private import has_autocast_rule
 
 _AUTOCAST_TO_FLOAT32 = {record.name for record in native.elementwise_records() if record.autocasts}
 _AUTOCAST_TO_FLOAT32 |= {"sum", "softmax", "log_softmax", "layer_norm"}
+if HAS_TORCH and has_autocast_rule("rms_norm"):
+    _AUTOCAST_TO_FLOAT32.add("rms_norm")
 
 
 class Program(Operation):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tiletune
-from support import ON_GPU, randn
+from support import ON_GPU, needs_gpu, randn
 
 F = torch.nn.functional
 
@@ -145,6 +145,16 @@ def test_under_compile_vmap_and_pickle():
         return torch.vmap(slope, (None, 0))(inputs[2], torch.stack(inputs[:2]))
 
     torch.testing.assert_close(each_gradient(fused), each_gradient(add_rms_norm))
+
+
+@needs_gpu
+def test_autocast_gives_pytorchs_types():
+    def function(x):
+        return F.rms_norm(x, [4]), F.layer_norm(x, [4]), x.softmax(-1), x.mean(-1)
+
+    x = randn(4, 4, dtype=torch.float16)
+    with torch.autocast("cuda"):
+        assert [y.dtype for y in tiletune.fuse(function)(x)] == [y.dtype for y in function(x)]
 
 
 def test_no_rows_give_a_weight_a_gradient_of_zeros():

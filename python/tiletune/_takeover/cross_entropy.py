@@ -125,7 +125,8 @@ class CrossEntropy(torch.autograd.Function):
             # Only PyTorch's own operators have derivatives, and rules for subclasses and vmap.
             is_final = not torch.is_grad_enabled() and _is_plain([grad_loss])
             backward = _BACKWARD if is_final else _backward
-            gradient = backward(grad_loss, logs, target, weight, *ctx.options, total_weight)
+            reduction, ignored = ctx.options
+            gradient = backward(grad_loss, logs, target, weight, reduction, ignored, total_weight)
         if grad_logs is not None:
             more = _through_logs(grad_logs, logs)
             gradient = more if gradient is None else gradient + more
@@ -184,7 +185,8 @@ class Detour:
             if not self._with_gradient.is_on or not _can_record(*arguments, dtype):
                 return _composite(*arguments)
             self._with_gradient.account.passes += _PASSES_OF_A_DETOUR
-            return CrossEntropy.apply(input, target, weight, (reduction, ignore_index), dtype)[0]
+            record: Any = CrossEntropy.apply
+            return record(input, target, weight, (reduction, ignore_index), dtype)[0]
 
 
 def _can_record(
