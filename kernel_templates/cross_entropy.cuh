@@ -125,14 +125,14 @@ __global__ void __launch_bounds__(Config::threads)
   using V = decltype(x);
   const auto tile = Tile<Config, Config::threads>::at(program_id());
   const auto terms_of = [&](int64 line, int64 target) -> Pair<T> {
+    if (line >= targets.numel()) return {};
     const int64 chosen = checked_class(target, x.size(-1), ignored, errors);
     if (chosen < 0) return {};
     const auto start = x.template offset_of<0, V::rank - 1>(static_cast<typename V::Index>(line));
     const T count = is_given<decltype(weights)> ? static_cast<T>(weights(chosen)) : 1;
     return {-count * static_cast<T>(x.data[start + chosen * x.stride(-1)]), count};
   };
-  const auto [loss, count] =
-      unzip(map(terms_of, coordinates<0>(tile), load<int64>(targets, tile, ignored)));
+  const auto [loss, count] = unzip(map(terms_of, coordinates<0>(tile), load<int64>(targets, tile)));
   store(losses, tile, loss);
   store(counts, tile, count);
 }

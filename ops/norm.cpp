@@ -150,7 +150,7 @@ void backwards(const ops::Checks& check, const TensorView& grad_output, const Te
     return;
   }
 
-  if (ops::suits_one_pass(input, gradients)) {
+  if (ops::suits_one_pass(grad_output, input, gradients)) {
     return ops::norm_gradients_in_one_pass(grad_output, input, shape.size(), weight,
                                            mean ? OptionalTensor(means) : std::nullopt, rstds,
                                            gradients, stream);

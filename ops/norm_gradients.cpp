@@ -42,11 +42,12 @@ struct NormPass {
 
 }  // namespace
 
-bool suits_one_pass(const TensorView& input, const NormGradients& gradients) {
+bool suits_one_pass(const TensorView& grad_output, const TensorView& input,
+                    const NormGradients& gradients) {
   const OptionalTensor& parameter = gradients.weight ? gradients.weight : gradients.bias;
   const std::int64_t length = parameter ? parameter->numel() : 0;
-  return input.stride(-1) == 1 && length > 1 && length < input.numel() &&
-         length * std::max(size_of(input.dtype()), 3) <= 24 << 10;
+  return input.stride(-1) == 1 && std::abs(grad_output.stride(-1)) <= 1 && length > 1 &&
+         length < input.numel() && length * std::max(size_of(input.dtype()), 3) <= 24 << 10;
 }
 
 void norm_gradients_in_one_pass(const TensorView& grad_output, const TensorView& input, int dims,

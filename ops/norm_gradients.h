@@ -5,8 +5,10 @@
 
 namespace tiletune::ops {
 
-/// Whether a parameter needs a gradient, and a block can hold a row with the sums for that.
-bool suits_one_pass(const TensorView& input, const NormGradients& gradients);
+/// Whether a parameter needs a gradient, the rows run along memory, and a block can hold one with
+/// its sums.
+bool suits_one_pass(const TensorView& grad_output, const TensorView& input,
+                    const NormGradients& gradients);
 
 /// The arguments have been checked. The statistics lack the last `dims` dimensions, and rms_norm
 /// has no mean.

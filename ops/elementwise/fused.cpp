@@ -76,7 +76,7 @@ class Fused::State {
       const Variant& typed = variant(inputs);
       const std::string text = source(typed, output_types(check(), graph_, typed.types, outputs));
       return Compiled{
-          Kernel(product_ ? ops::multiplying::make_spec(name_, text)
+          Kernel(product_ ? ops::multiplying::make_spec(name_, text, product_->is_tf32)
                           : ops::elementwise_spec(name_, text, std::ssize(graph_.nodes))),
           number_ranges(check(), graph_, typed.types)};
     });

@@ -1,3 +1,4 @@
+#include "ops/fill.h"
 #include "ops/lines/arrangement.h"
 #include "ops/losses/samples.h"
 #include "ops/record/record.h"
@@ -184,11 +185,13 @@ void launch_linear_loss_backward(const Call& c) {
   const TensorView& grad = c["grad_output"];
   const LinearGradients gradients{c.optional("grad_input"), c.optional("grad_linear_weight"),
                                   c.optional("grad_linear_bias")};
-  if (options.reduction == Reduction::none) {
+  const auto recompute = [&](const TensorView& grad_losses) {
     const Tensor losses(grad.sizes(), grad.dtype(), grad.device(), c.stream);
-    return linear_cross_entropy(c["input"], c["linear_weight"], c.optional("linear_bias"),
-                                c["target"], options, losses, {gradients, grad}, c.stream);
-  }
+    linear_cross_entropy(c["input"], c["linear_weight"], c.optional("linear_bias"), c["target"],
+                         options, losses, {gradients, grad_losses}, c.stream);
+  };
+  if (options.reduction == Reduction::none) return recompute(grad);
+
   // If every target is ignored, the slopes are 0 and so is the total.
   const TensorView& total = c["total_weight"];
   const auto scale = [&](const TensorView& slope, const OptionalTensor& gradient) {
@@ -197,6 +200,14 @@ void launch_linear_loss_backward(const Call& c) {
         ? assign(*gradient, slope * where(eq(total, 0), 0, grad / total), c.stream)
         : assign(*gradient, slope * grad, c.stream);
   };
+  // A transform such as vmap hides from the forward pass which tensors are trained.
+  if ((gradients.input && gradients.input->sizes() != c["input_slope"].sizes()) ||
+      (gradients.weight && gradients.weight->sizes() != c["weight_slope"].sizes())) {
+    const Tensor each({}, total.dtype(), total.device(), c.stream);
+    fill(each, 1, c.stream);
+    scale(each, each);
+    return recompute(broadcast_to(each, without(c["input"].sizes(), c["input"].rank() - 1)));
+  }
   scale(c["input_slope"], gradients.input);
   scale(c["weight_slope"], gradients.weight);
   scale(c["bias_slope"], gradients.bias);

@@ -29,6 +29,41 @@ unsigned order_of(const Dims& strides) {
   return std::ranges::is_sorted(strides, std::greater{}) ? 0 : order;
 }
 
+/// A sum in another order may be rounded the other way. If it is rounded to a narrower type than an
+/// output's, that output must be allowed a step of the narrower.
+std::optional<double> tolerance_for(const Graph& graph, std::span<const TypedNode> types,
+                                    const Schedule& schedule, std::span<const DType> outputs) {
+  double of_steps = 0;
+  for (int value = graph.input_count; value < std::ssize(types); ++value) {
+    const DType dtype = types[value].result.dtype;
+    if (!is_floating(dtype) || !schedule.is_read[value] || schedule.after[value] == 0) continue;
+    const bool converts = graph.nodes[value - graph.input_count].op.starts_with("cast");
+    const bool is_widened = !converts && size_of(dtype) < 4;
+    of_steps = std::max(of_steps, detail::usual_tolerance(is_widened ? DType::float32 : dtype));
+  }
+  double loosest = of_steps;
+  bool is_too_tight = false;
+  for (const DType dtype : outputs) {
+    if (!is_floating(dtype)) continue;
+    is_too_tight |= detail::usual_tolerance(dtype) < of_steps;
+    loosest = std::max(loosest, detail::usual_tolerance(dtype));
+  }
+  return is_too_tight ? std::optional(loosest) : std::nullopt;
+}
+
+std::vector<unsigned> inputs_of_dropouts(const Graph& graph) {
+  std::vector<unsigned> inputs;
+  std::vector<unsigned> found;
+  for (int i = 0; i < graph.input_count; ++i) inputs.push_back(1U << i);
+  for (const Graph::Node& node : graph.nodes) {
+    unsigned own = node.op == "spread_like" ? inputs[node.operands[1]] : 0;
+    for (const int operand : data_operands(node)) own |= inputs[operand];
+    if (node.op == "dropout") found.push_back(own);
+    inputs.push_back(own);
+  }
+  return found;
+}
+
 }  // namespace
 
 /// The sizes to which a call's inputs broadcast, and how each input lies along the rows.
@@ -66,8 +101,9 @@ class Expression::Sizes {
   TensorView guide(const Checks& check) const {
     const auto weight = [](const Value& input) {
       const TensorView* const x = input.tensor();
-      return x == nullptr ? std::pair(std::int64_t{-1}, false)
-                          : std::pair(x->numel(), is_floating(x->dtype()));
+      return x == nullptr ? std::tuple(std::int64_t{-1}, false, false)
+                          : std::tuple(x->numel(), is_floating(x->dtype()),
+                                       x->rank() > 0 && x->stride(-1) == 1);
     };
     const TensorView* const largest = std::ranges::max_element(inputs, {}, weight)->tensor();
     if (largest == nullptr) check.fail("one of its inputs must be a tensor");
@@ -101,6 +137,7 @@ Expression::Expression(std::string name, const Graph& graph)
     : name_(std::move(name)), expanded_(expand(check(), graph)), draws_(has_op(graph_, "dropout")) {
   if (graph.input_count + std::ssize(graph.outputs) > most_row_arguments)
     check().fail("along rows, it has at most {} inputs and outputs", most_row_arguments);
+  dropped_inputs_ = inputs_of_dropouts(graph_);
 }
 
 const Expression::Typed& Expression::typed(std::span<const Value> inputs) {
@@ -126,16 +163,18 @@ const Kernel& Expression::kernel(std::span<const Value> inputs, std::span<const 
                                  const Sizes& sizes, unsigned order) {
   return kernels_.get({{check(), graph_, inputs, outputs}, sizes.extents, order}, [&] {
     const std::vector<TypedNode>& types = typed(inputs).types;
-    const auto [source, passes] = generate(name_, graph_, types, schedule(inputs, sizes),
-                                           output_types(check(), graph_, types, outputs), order);
+    const Schedule& scheduled = schedule(inputs, sizes);
+    const std::vector<DType> results = output_types(check(), graph_, types, outputs);
+    const auto [source, passes] = generate(name_, graph_, types, scheduled, results, order);
     KernelSpec spec{.name = name_,
                     .source = source,
                     .options = {"--minimal"},
                     .algorithms = lines::algorithms_for(entry_of(name_), {{}, passes}),
                     .borrow = true};
-    // A value that is computed twice must have the same bits, to be found equal to its maximum.
-    if (has_op(graph_, "eq") && (has_op(graph_, "amax") || has_op(graph_, "amin")))
-      spec.options.emplace_back("--fmad=false");
+    spec.tolerance = tolerance_for(graph_, types, scheduled, results);
+    // A value must have the same bits each time that it is computed, or it would differ from its
+    // own maximum: by enough, if it is huge, to make a softmax overflow.
+    if (has_op(graph_, "amax") || has_op(graph_, "amin")) spec.options.emplace_back("--fmad=false");
     return Kernel(std::move(spec));
   });
 }
@@ -179,6 +218,19 @@ void Expression::check_call(std::span<const Value> inputs, std::span<const Tenso
     if (-dim > sizes.all.size() || sizes.all[sizes.all.size() + dim] != size) {
       check().fail("normalized_shape has {} for dimension {}, and the inputs broadcast to {}", size,
                    dim, to_string(sizes.all));
+    }
+  }
+  // Each element of the whole draws for itself, so a broadcast one would get several masks.
+  for (const unsigned chosen : dropped_inputs_) {
+    std::array<Value, max_arguments> own;
+    std::size_t count = 0;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if ((chosen >> i & 1) != 0) own[count++] = sizes.inputs[i];
+    }
+    const Dims dropped = broadcast_sizes(check(), std::span(own).first(count));
+    if (TensorView(nullptr, DType::uint8, dropped).numel() < sizes.count * sizes.length) {
+      check().fail("dropout cannot be fused on a value of sizes {}, which is broadcast to {}",
+                   to_string(dropped), to_string(sizes.all));
     }
   }
   for (const TensorView& output : outputs) {

@@ -51,6 +51,8 @@ class Expression {
   Expanded expanded_;
   const Graph& graph_ = expanded_.graph;
   bool draws_;
+  /// For each dropout, a bit for each input that gives its operand its sizes.
+  std::vector<unsigned> dropped_inputs_;
   Memo<Signature, Typed> typed_;
   Memo<Key, Schedule> schedules_;
   Memo<Key, Kernel> kernels_;

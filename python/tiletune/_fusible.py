@@ -51,6 +51,12 @@ def _var(
     return _reduced("var", input, dim, keepdim, int(unbiased) if correction is None else correction)
 
 
+def _std(*args: Any, **kwargs: Any) -> Any:
+    """A constant row gets a gradient of 0, as in PyTorch, though the root's slope is infinite."""
+    variance, where = _var(*args, **kwargs), _functions.where
+    return where(variance == 0, 0, _functions.sqrt(where(variance == 0, 1, variance)))
+
+
 def _softmax(
     op: str, input: Symbol, dim: Any = None, dtype: Any = None, _stacklevel: int = 0
 ) -> Symbol:
@@ -120,7 +126,7 @@ def fill_in() -> None:
         | {op: partial(_softmax, op) for op in ("softmax", "log_softmax")}
         | {
             "var": _with_keepdim(_var),
-            "std": _with_keepdim(lambda *args, **kwargs: _functions.sqrt(_var(*args, **kwargs))),
+            "std": _with_keepdim(_std),
             "layer_norm": _layer_norm,
             "rms_norm": _rms_norm,
             "dropout": partial(_dropout, "dropout", True),

@@ -215,6 +215,13 @@ TEST_F(Matmul, RoundsFloat32FactorsOnlyOnRequest) {
   const Factors f({40, 24}, {24, 40}, {40, 40}, DType::float32, Strides::reversed);
   matmul_tf32(f.a, f.b, f.y);
   EXPECT_TRUE(all_close(f.y.read(), f.expected, 0, 24 * 0x1p-10));
+
+  // The default plan must round as the reference does, also where few_rows would suit.
+  const Tensor row = tensor_of({1, 128}, DType::float32, Values(128, 1 + 0x1p-12));
+  const Tensor ones = tensor_of({600, 128}, DType::float32, Values(600UL * 128, 1));
+  const Tensor sums({1, 600});
+  matmul_tf32(row, ones.as_strided({128, 600}, {1, 128}), sums);
+  EXPECT_EQ(sums.read<double>()[0], gpu_under_test().sm == 75 ? 128 + 0x1p-5 : 128);
 }
 
 TEST_F(Matmul, AnEpilogueSeesTheUnroundedSumAndMayWorkInPlace) {

@@ -4,6 +4,8 @@
 #include <numeric>
 
 #include "tests/support/lines.h"
+#include "tuner/dispatch/dispatch.h"
+#include "tuner/kernel/definition.h"
 
 namespace tiletune::test {
 namespace {
@@ -55,6 +57,29 @@ TEST_F(Rows, EveryCandidateDropsTheSameElements) {
   EXPECT_NEAR(mean_of(y.read()), 1, 0.035);  // Five standard deviations.
   EXPECT_THAT(expect_every_candidate([&] { drop(0); }, {{y, y.read()}}),
               testing::Contains("tiles"));
+}
+
+TEST_F(Rows, AreCheckedToAStepOfTheNarrowestTypeThatATotalReaches) {
+  const Tensor x({3, 4}, DType::bfloat16);
+  const Tensor y({3, 4});
+  const auto tolerance_of = [&](const auto& expression) {
+    std::optional<double> found;
+    detail::intercept([&] { assign(y, expression); },
+                      [&](const detail::Call& call) { found = call.definition.spec.tolerance; });
+    return found;
+  };
+  EXPECT_EQ(tolerance_of(row_rms_norm(x, 1, 0) * y), 0x1p-6);
+  EXPECT_EQ(tolerance_of(row_rms_norm(x * y, 1, 0)), std::nullopt);
+}
+
+TEST_F(Rows, FollowTheInputWhoseRowsRunAlongMemory) {
+  const Tensor x({4, 4});
+  const TensorView turned = x.as_strided({4, 4}, {1, 4});
+  std::int64_t stride = 0;
+  detail::intercept(
+      [&] { assign(Tensor({4}), row_sum(turned * x)); },
+      [&](const detail::Call& call) { stride = call.arguments[2].tensor.stride(-1); });
+  EXPECT_EQ(stride, 1);
 }
 
 TEST_F(Rows, RefuseAnOutputOfNeitherShapeOrOneThatOverlaps) {

@@ -54,6 +54,12 @@ def test_each_dropout_in_a_fused_function_has_its_own_mask_also_in_checkpointing
     torch.testing.assert_close(*(torch.autograd.grad(y, [x, w], x) for y in (second, expected)))
 
 
+@pytest.mark.parametrize("shape", [(3, 1), (8,), ()])
+def test_a_broadcast_value_is_refused_since_it_would_get_several_masks(shape):
+    with pytest.raises(tiletune.Error, match="which is broadcast to"):
+        tiletune.fuse(lambda x, small: x * F.dropout(small))(randn(3, 8), randn(*shape))
+
+
 def test_alpha_dropout_gives_the_two_values_that_pytorch_does():
     x = torch.full([1000], 0.25, device=DEVICE)
     ours, theirs = (t.alpha_dropout(x, 0.2, True) for t in (tiletune, F))

@@ -38,8 +38,10 @@ def test_the_backward_pass_is_one_kernel(reduction):
     assert not ours & {"nll_loss_backward", "_log_softmax_backward_data"}
 
 
-def test_without_a_gradient_the_logits_are_read_once():
-    ours = same_with_and_without(lambda: loss_of(randn(5, 9), label_smoothing=0.1))
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_without_a_gradient_the_logits_are_read_once(mode):
+    with mode():
+        ours = same_with_and_without(lambda: loss_of(randn(5, 9), label_smoothing=0.1))
     assert "cross_entropy" in ours
 
 

@@ -155,11 +155,15 @@ def test_agrees_with_pytorch(family, record_property):
     random.Random(family).shuffle(trials)
     # PyTorch's public functions have no way to ask for these.
     wanted = {name for name in HOOKED[family] if not re.search(r"(backward|forward).*\.", name)}
-    reached, counts = set(), defaultdict(int)
+    reached, counts, tries = set(), defaultdict(int), defaultdict(int)
     for way, op, sample in trials:
         if not RUN_ALL and counts[way] >= (SHARE if wanted <= reached else SHARE + 1):
             continue
+        # Some ways never reach the family's own hooks, as with embedding's forward pass.
+        if not RUN_ALL and wanted <= reached and tries[way] >= 4 * SHARE:
+            continue
         compare(way, op, sample)
+        tries[way] += 1
         counts[way] += bool(ran := taken_over() & HOOKED[family])
         reached |= ran
     assert wanted <= reached

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tiletune
-from support import ON_GPU, needs_gpu, randn
+from support import DEVICE, ON_GPU, needs_gpu, randn
 
 F = torch.nn.functional
 
@@ -117,6 +117,17 @@ def test_random_expressions(seed):
     x = x.T.contiguous().T if chance.random() < 0.3 else x
     others = [randn(*shape, dtype=x.dtype, seed=1) for shape in ([length], [rows, 1])]
     check(random_function(seed), x, *others)
+
+
+def test_a_constant_row_has_a_std_with_a_gradient_of_zero():
+    check(lambda x: x.std(-1), randn(2, 8) * torch.arange(2, device=DEVICE)[:, None])
+
+
+def test_a_softmax_survives_a_scaled_row_that_is_all_masked():
+    """A multiply-add would subtract the rounded maximum from an unrounded product."""
+    x = torch.full((2, 70001 if ON_GPU else 9), -1e30, device=DEVICE)
+    got = tiletune.fuse(lambda x, scale: (x * scale).softmax(-1))(x, 0.3)
+    torch.testing.assert_close(got, x.softmax(-1))
 
 
 def test_second_derivatives():

@@ -31,6 +31,14 @@ def test_the_mean_of_cross_entropy_divides_by_the_weights_of_what_is_not_ignored
     assert not gradient.any()
 
 
+@pytest.mark.parametrize("loss", ["nll_loss", "cross_entropy"])
+def test_classes_may_be_bytes(loss):
+    x, target = randn(5, 10), labels(5, 10)
+    got = step(getattr(tiletune, loss), x, target.byte())
+    tiletune.synchronize()  # It would report a class out of range.
+    torch.testing.assert_close(got, step(getattr(F, loss), x, target))
+
+
 def test_cross_entropy_of_infinite_and_of_huge_logits():
     x, target = tensor([[0, -math.inf], [1e6, 1e6]]), tensor([0, 1], torch.int64)
     losses, gradient = step(lambda *x: tiletune.cross_entropy(*x, reduction="none"), x, target)

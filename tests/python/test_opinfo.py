@@ -85,7 +85,9 @@ def compare_product(op, sample):
     terms = op(*map(abs, wide), **{name: abs(value) for name, value in sample.kwargs.items()})
     assert (got.dtype, got.shape) == (a.dtype, expected.shape)
     step = torch.finfo(torch.promote_types(a.dtype, torch.float32)).eps
-    bound = torch.finfo(a.dtype).eps * expected.abs() + 4 * step * terms
+    # Below the least normal number, a type's steps stop shrinking.
+    bound = torch.finfo(a.dtype).eps * expected.abs().clamp(torch.finfo(a.dtype).tiny)
+    bound += 4 * step * terms
     assert ((got - expected).abs() <= bound).all()
 
 

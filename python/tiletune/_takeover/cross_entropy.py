@@ -65,7 +65,9 @@ def _backward(
     ignore_index: int,
     total_weight: Tensor,
 ) -> Any:
-    sizes_alone = grad_loss.new_empty(()).expand(logs.shape)
+    # It is never read, but CUDA's kernel would copy one that is not contiguous.
+    is_widened = grad_loss.dtype != logs.dtype
+    sizes_alone = logs.new_empty(logs.shape, dtype=grad_loss.dtype) if is_widened else logs.detach()
     options = weight, reduction, ignore_index, total_weight
     return _through_logs(_aten.nll_loss_backward(grad_loss, sizes_alone, target, *options), logs)
 
@@ -151,15 +153,18 @@ class Detour:
         by_op = {hook.service.op: hook for hook in hooks}
         self._without_gradient, self._with_gradient = by_op[_WHOLE], by_op[_BACKWARD]
         self._least_bytes, self._watch = 0 if force else _LEAST_BYTES, watch
-        op, key = _aten.cross_entropy_loss.default, f"Autograd{backend}"
-        self._override = Override(op, key)
-        self._is_free = not any(is_overridden(op, k) for k in (backend, key, "Autograd"))
+        # Inference mode skips autograd's key.
+        op, keys = _aten.cross_entropy_loss.default, (f"Autograd{backend}", backend)
+        self._overrides = [Override(op, key) for key in keys]
+        self._is_free = not any(is_overridden(op, key) for key in (*keys, "Autograd"))
 
     def follow_hooks(self) -> None:
         if self._is_free and (self._without_gradient.is_on or self._with_gradient.is_on):
-            self._override.put(self._handle)
+            for override in self._overrides:
+                override.put(self._handle)
         else:
-            self._override.remove()
+            for override in reversed(self._overrides):
+                override.remove()
 
     def _handle(
         self,
