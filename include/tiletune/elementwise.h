@@ -135,14 +135,13 @@ void assign(const TensorView& output, const Expression<Operator, Operands...>& e
 template <class... Expressions>
 void assign(const std::array<TensorView, sizeof...(Expressions)>& outputs,
             const std::tuple<Expressions...>& expressions, Stream stream = {}) {
-  constexpr int leaves = (detail::Term<Expressions>::leaves + ...);
   static const detail::Fused& fused = *[] {
-    detail::Graph graph{leaves};
+    detail::Graph graph{(detail::Term<Expressions>::leaves + ...)};
     int next_leaf = 0;
     graph.outputs = {detail::Term<Expressions>::add_to(graph, next_leaf)...};
     return new detail::Fused("fused", graph);
   }();
-  std::array<Value, leaves> inputs;
+  std::array<Value, (detail::Term<Expressions>::leaves + ...)> inputs;
   Value* next = inputs.data();
   std::apply(
       [&](const Expressions&... one) { (detail::Term<Expressions>::collect(one, next), ...); },
