@@ -101,6 +101,7 @@ Expanded expand(const Checks& check, const Graph& graph) {
     const bool expects = node.op == "expect_size";
     expectations.push_back(expects ? expectations[node.operands[0]] + 1 : 0);
     std::vector<Symbol> operands;
+    operands.reserve(node.operands.size());
     for (int& operand : node.operands) operands.emplace_back(builder, operand = values[operand]);
     if (expects) {
       expanded.expected_sizes.emplace_back(-expectations.back(), node.value.as<std::int64_t>());

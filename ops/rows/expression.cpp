@@ -52,9 +52,9 @@ std::optional<double> tolerance_for(const Graph& graph, std::span<const TypedNod
 }
 
 std::vector<unsigned> inputs_of_dropouts(const Graph& graph) {
-  std::vector<unsigned> inputs;
+  std::vector<unsigned> inputs(graph.input_count);
   std::vector<unsigned> found;
-  for (int i = 0; i < graph.input_count; ++i) inputs.push_back(1U << i);
+  for (int i = 0; i < graph.input_count; ++i) inputs[i] = 1U << i;
   for (const Graph::Node& node : graph.nodes) {
     unsigned own = node.op == "spread_like" ? inputs[node.operands[1]] : 0;
     for (const int operand : data_operands(node)) own |= inputs[operand];
