@@ -23,6 +23,11 @@ def randn(*shape, dtype=torch.float32, seed=0, requires_grad=False):
     return values.to(DEVICE, dtype).requires_grad_(requires_grad)
 
 
+def sample_inputs(op, dtype, requires_grad=False):
+    """An OpInfo's own method of this name searches the stack at each call, which is slow."""
+    return op.sample_inputs_func(op, DEVICE, dtype, requires_grad)
+
+
 def tensor(values, dtype=torch.float32):
     return torch.tensor(values, dtype=dtype, device=DEVICE)
 

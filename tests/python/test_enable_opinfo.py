@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from support import DEVICE, ON_GPU, enabled, randn, taken_over
+from support import DEVICE, ON_GPU, enabled, randn, sample_inputs, taken_over
 from tiletune._takeover.services import services
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
@@ -135,7 +135,7 @@ def trials_of(family):
     needs_gradients = any("backward" in name for name in HOOKED[family])
     for op in infos_of(family):
         for dtype in (dtype for dtype in DTYPES if dtype in op.supported_dtypes(DEVICE)):
-            for sample in op.sample_inputs(DEVICE, dtype):
+            for sample in sample_inputs(op, dtype):
                 variants = [sample, sample.noncontiguous()]
                 if scales := sample.kwargs.keys() & {"alpha", "beta"}:
                     # Elementwise calls with these are left to PyTorch.

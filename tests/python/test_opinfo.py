@@ -9,7 +9,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 import tiletune
-from support import DEVICE, ON_GPU, randn
+from support import DEVICE, ON_GPU, randn, sample_inputs
 
 DTYPES = [
     torch.float32,
@@ -173,7 +173,7 @@ def compare_gradients(op, sample, reference_device):
 
 
 def samples_of(op, dtype, requires_grad=False):
-    for sample in op.sample_inputs(DEVICE, dtype, requires_grad=requires_grad):
+    for sample in sample_inputs(op, dtype, requires_grad):
         yield sample
         yield sample.noncontiguous()
 
