@@ -134,7 +134,7 @@ class Expression::Sizes {
 };
 
 Expression::Expression(std::string name, const Graph& graph)
-    : name_(std::move(name)), expanded_(expand(check(), graph)), draws_(has_op(graph_, "dropout")) {
+    : name_(std::move(name)), expanded_(expand(check(), graph)) {
   if (graph.input_count + std::ssize(graph.outputs) > most_row_arguments)
     check().fail("along rows, it has at most {} inputs and outputs", most_row_arguments);
   dropped_inputs_ = inputs_of_dropouts(graph_);
@@ -284,16 +284,17 @@ void Expression::run(std::span<const Value> inputs, std::span<const TensorView> 
   if (sizes.count * sizes.length == 0) return;
 
   // Dropout counts through the elements in their logical order, which must stay known.
-  if (draws_) list.add(Argument::Role::in, TensorView(nullptr, DType::uint8, sizes.all));
+  const bool draws = !dropped_inputs_.empty();
+  if (draws) list.add(Argument::Role::in, TensorView(nullptr, DType::uint8, sizes.all));
   const lines::Arrangement arrangement(
       list.all(), lines::dims_from(expanded_.dims == 0 ? 0 : sizes.batch(), sizes.all.size()));
-  const unsigned order = draws_ ? order_of(list.all().back().tensor.strides()) : 0;
-  if (draws_) list.remove_last();
+  const unsigned order = draws ? order_of(list.all().back().tensor.strides()) : 0;
+  if (draws) list.remove_last();
   for (int i = 0; place_sums >> i != 0; ++i) {
     TensorView& tensor = list.all()[i].tensor;
     if (lines::has(place_sums, i)) tensor = arrangement.edge_of(tensor, false);
   }
-  arrangement.finish(list, per_line, !draws_ && place_sums == 0);
+  arrangement.finish(list, per_line, !draws && place_sums == 0);
   kernel(inputs, outputs, sizes, order).call(stream, list.all());
 }
 

@@ -50,7 +50,6 @@ class Expression {
   std::string name_;
   Expanded expanded_;
   const Graph& graph_ = expanded_.graph;
-  bool draws_;
   /// For each dropout, a bit for each input that gives its operand its sizes.
   std::vector<unsigned> dropped_inputs_;
   Memo<Signature, Typed> typed_;

@@ -1,12 +1,13 @@
 """What the functions and methods of PyTorch, and our operators along rows, do inside `fuse`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from tiletune import _elementwise, _functions
 from tiletune._expression import FUSIBLE, Symbol, TypeOf
 from tiletune._matmul import matmul
+from tiletune._operation import with_numpy_names
 from tiletune._program import ELEMENTWISE
 from tiletune._values import dtype_name
 
@@ -109,24 +110,16 @@ def _dropout(
     return input.trace.draw(op, input, p) if is_on and (isinstance(p, Symbol) or p != 0) else input
 
 
-def _with_keepdim(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Lets NumPy's names stand for `dim` and `keepdim`, as PyTorch does."""
-    names = {"axis": "dim", "keepdims": "keepdim"}
-    return lambda *args, **kwargs: function(
-        *args, **{names.get(k, k): v for k, v in kwargs.items()}
-    )
-
-
 def fill_in() -> None:
     where = _functions.where
     FUSIBLE.update(
         {name: getattr(_functions, name) for name in _functions.__all__ if name in ELEMENTWISE}
         | {name: getattr(_elementwise, name) for name in ("add", "sub", "div", "gelu", "clamp")}
-        | {op: _with_keepdim(partial(_reduce, op)) for op in ("sum", "mean", "amax", "amin")}
+        | {op: partial(with_numpy_names(_reduce), op) for op in ("sum", "mean", "amax", "amin")}
         | {op: partial(_softmax, op) for op in ("softmax", "log_softmax")}
         | {
-            "var": _with_keepdim(_var),
-            "std": _with_keepdim(_std),
+            "var": with_numpy_names(_var),
+            "std": with_numpy_names(_std),
             "layer_norm": _layer_norm,
             "rms_norm": _rms_norm,
             "dropout": partial(_dropout, "dropout", True),

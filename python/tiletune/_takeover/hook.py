@@ -112,9 +112,8 @@ class Hook:
         again, and that passes through Python once more."""
         if isinstance(args[0], torch.Tensor) and isinstance(args[1], torch.Tensor):
             return self._boxed(*args, **kwargs)
-        if (
-            not self._override.is_in_place
-        ):  # The spare key has gone with the hook, during this very call.
+        # The spare key may have gone with the hook, during this very call.
+        if not self._override.is_in_place:
             return self.service.op(*args, **kwargs)
         self.account.passes += 1
         return self._run_by_key(*args, **kwargs)
