@@ -1,5 +1,5 @@
 // matmul. Its tensors have the same batch dimensions, and then a matrix. ops/matmul/source.cpp
-// wraps `multiply` and `add_parts` in kernels that also take what the epilogue reads.
+// wraps its functions in kernels that also take what the epilogue reads.
 #pragma once
 
 #include "dot/dot.cuh"
@@ -8,6 +8,7 @@
 #include "dot/tensor_map.cuh"
 #include "tile/cluster.cuh"
 #include "tile/memory.cuh"
+#include "tile/reduce.cuh"
 
 namespace tiletune::matmul {
 
@@ -158,6 +159,41 @@ __forceinline__ void multiply(const A& a, const B& b, const Y& y, int steps, int
     });
   }
   ring.finish();
+}
+
+/// For a left factor of at most eight rows, as in decoding, where all the time goes to reading the
+/// right one. That comes transposed. A block takes some of its rows whole, so no second launch
+/// joins parts of the depth, and plain multiplications keep up with memory.
+template <class Config, class A>
+__forceinline__ void multiply_few_rows(const A& a, const auto& turned_b, const auto& y,
+                                       auto epilogue) {
+  using Part = DealtTile<Config, Config::cols, Config::depth, Config::across>;
+  using Sums = Fragment<Compute<ElementOf<A>>, typename Part::Spread, row_axis>;
+  const int batch = program_id(1);
+  const auto left = a.matrix(batch);
+  typename Sums::Element sums[Config::rows * Sums::size] = {};
+#pragma unroll 1
+  for (int64 step = 0; step * Config::depth < left.size(1); ++step) {
+    const Part tile = Part::at(program_id(), step);
+    const auto right = fetch(turned_b.matrix(batch), tile);
+#pragma unroll
+    for (int row = 0; row < Config::rows; ++row) {
+      const auto terms = right.values() * load(left[row < left.size(0) ? row : 0], tile.cols());
+      const Sums own = reduce_in_thread<1>(terms, Plus{}, 0);
+#pragma unroll
+      for (int k = 0; k < Sums::size; ++k) sums[row * Sums::size + k] += own.values[k];
+    }
+  }
+  block_reduce<Config::threads, Config::across>(sums, Plus{});
+
+  const auto edge = Part::at(program_id(), 0).rows();
+#pragma unroll
+  for (int row = 0; row < Config::rows; ++row) {
+    if (row >= left.size(0)) break;
+    const auto read = [&](const auto& view) { return load(view.matrix(batch)[row], edge); };
+    const Sums sum = Sums::generate([&](int i, int) { return sums[row * Sums::size + i]; });
+    store(y.matrix(batch)[row], edge, epilogue(sum, read));
+  }
 }
 
 /// In a fixed order, so that the bits repeat.

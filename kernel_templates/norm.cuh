@@ -2,37 +2,10 @@
 #pragma once
 
 #include "lines/lines.cuh"
+#include "lines/optional.cuh"
 #include "lines/pair.cuh"
 
 namespace tiletune::lines {
-
-/// An empty tensor of bool stands for one that the caller left out.
-template <class V>
-inline constexpr bool is_given = !is_same<ElementOf<V>, bool>;
-
-/// What is fetched in place of an absent tensor.
-struct Constant {
-  float value;
-
-  template <class T>
-  __forceinline__ T values() const {
-    return value;
-  }
-};
-
-template <class V>
-__forceinline__ auto fetch_or(const V& view, auto tile, float otherwise) {
-  if constexpr (is_given<V>) {
-    return fetch(view, tile);
-  } else {
-    return Constant{otherwise};
-  }
-}
-
-template <class V>
-__forceinline__ void store_if_given(const V& view, auto tile, const auto& values) {
-  if constexpr (is_given<V>) store(view, tile, values);
-}
 
 /// Of some elements. Squares are taken about the mean, so they do not cancel when it is large.
 template <class T>

@@ -16,6 +16,8 @@ class ArgumentList {
   /// With the arguments of one of `Argument`'s constructors.
   void add(const auto&... parts) { std::construct_at(&arguments_[count_++], parts...); }
 
+  void remove_last() { --count_; }
+
   std::span<Argument> all() { return {arguments_.data(), count_}; }
   std::span<const Argument> all() const { return {arguments_.data(), count_}; }
 

@@ -4,6 +4,7 @@
 #include "ops/fill.h"
 #include "ops/lines/arrangement.h"
 #include "ops/lines/built_in.h"
+#include "ops/norm_gradients.h"
 #include "ops/record/record.h"
 #include "ops/shapes.h"
 #include "tiletune/ops.h"
@@ -88,9 +89,6 @@ class Operands {
   }
 
  private:
-  /// As `is_given` in kernel_templates/norm.cuh knows it.
-  static TensorView absent() { return {nullptr, DType::boolean, {0}}; }
-
   const ops::Checks& check_;
   Dims sizes_;
   Dims shape_;
@@ -152,6 +150,12 @@ void backwards(const ops::Checks& check, const TensorView& grad_output, const Te
     return;
   }
 
+  if (ops::suits_one_pass(grad_output, input, gradients)) {
+    return ops::norm_gradients_in_one_pass(grad_output, input, shape.size(), weight,
+                                           mean ? OptionalTensor(means) : std::nullopt, rstds,
+                                           gradients, stream);
+  }
+  // Long rows, and columns, are read once for the input's gradient and once for the others.
   if (gradients.input) {
     static const LineKernel& kernel =
         built_in("norm_backward", "norm.cuh", "norm_backward",

@@ -54,6 +54,7 @@ void sum_to_size(const TensorView& input, const TensorView& output, Stream strea
   for (int dim = 0; dim < input.rank(); ++dim) {
     if (padded.size(dim) == 1) dims.push_back(dim);
   }
+  if (dims.empty()) return copy(input, padded, stream);
   sum(input, dims, padded, stream);
 }
 

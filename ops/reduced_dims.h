@@ -36,8 +36,8 @@ class ReducedDims {
   lines::DimSet along_;
 };
 
-/// Sums `input` over the dimensions along which `output` broadcasts to it, of which there is one
-/// at least: the gradient of a broadcast.
+/// Sums `input` over the dimensions along which `output` broadcasts to it: the gradient of a
+/// broadcast.
 void sum_to_size(const TensorView& input, const TensorView& output, Stream stream);
 
 /// The result of a record with the parameters `input`, `dim` (a list) and `keepdim`.

@@ -31,6 +31,12 @@ Dims with(Dims dims, int dim, std::int64_t value) {
   return dims;
 }
 
+Dims inserted(Dims dims, int dim, std::int64_t value) {
+  dims.push_back(value);
+  std::rotate(dims.begin() + dim, dims.end() - 1, dims.end());
+  return dims;
+}
+
 Dims with_last_two_swapped(Dims dims) {
   std::swap(dims[dims.size() - 2], dims[dims.size() - 1]);
   return dims;
@@ -55,6 +61,21 @@ TensorView unsqueezed(const TensorView& tensor, int dim) {
     return dims;
   };
   return tensor.as_strided(inserted(tensor.sizes()), inserted(tensor.strides()));
+}
+
+TensorView narrowed(const TensorView& tensor, int dim, std::int64_t start, std::int64_t length) {
+  return tensor.as_strided(with(tensor.sizes(), dim, length), tensor.strides(),
+                           tensor.numel() == 0 || length == 0 ? 0 : start * tensor.stride(dim));
+}
+
+TensorView selected(const TensorView& tensor, std::int64_t coordinate) {
+  return narrowed(tensor, 0, coordinate, 1)
+      .as_strided(without(tensor.sizes(), 0), without(tensor.strides(), 0));
+}
+
+TensorView transposed(const TensorView& matrices) {
+  return matrices.as_strided(with_last_two_swapped(matrices.sizes()),
+                             with_last_two_swapped(matrices.strides()));
 }
 
 std::optional<TensorView> reshaped(const TensorView& tensor, const Dims& sizes) {

@@ -12,12 +12,21 @@ Dims contiguous_strides(const Dims& sizes);
 
 Dims with(Dims dims, int dim, std::int64_t value);
 Dims without(const Dims& dims, int dim);
+/// With a new entry before `dim`.
+Dims inserted(Dims dims, int dim, std::int64_t value);
 Dims with_last_two_swapped(Dims dims);
 
 /// A 0-dim tensor as a vector of one element.
 TensorView at_least_1d(const TensorView& tensor);
 /// With a new dimension of size 1 at `dim`.
 TensorView unsqueezed(const TensorView& tensor, int dim);
+
+/// `length` of its coordinates along `dim`, from `start`.
+TensorView narrowed(const TensorView& tensor, int dim, std::int64_t start, std::int64_t length);
+/// With its first coordinate fixed.
+TensorView selected(const TensorView& tensor, std::int64_t coordinate);
+/// With its last two dimensions swapped.
+TensorView transposed(const TensorView& matrices);
 
 /// The tensor with these sizes, if its strides allow.
 std::optional<TensorView> reshaped(const TensorView& tensor, const Dims& sizes);

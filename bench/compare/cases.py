@@ -27,13 +27,41 @@ SPELLINGS = {
     "i32": "int32",
     "i64": "int64",
 }
+
+
+def _add_rms_norm(x: Any, residual: Any, weight: Any) -> tuple[Any, Any]:
+    total = x + residual
+    return torch.nn.functional.rms_norm(total, x.shape[-1:], weight, 2.0**-23), total
+
+
+def _rotary(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
+    first, second = x.chunk(2, -1)
+    return x * cos + torch.cat([-second, first], -1) * sin
+
+
+def _linear_cross_entropy(x: torch.Tensor, weight: torch.Tensor, target: torch.Tensor) -> Any:
+    logits = torch.nn.functional.linear(x, weight)
+    wide = torch.promote_types(logits.dtype, torch.float32)
+    return torch.nn.functional.cross_entropy(logits.to(wide), target)
+
+
+# With those whose namesake in `torch` takes other arguments than ours.
 WITHOUT_A_NAMESAKE: dict[str, Function] = {
+    "add_rms_norm": _add_rms_norm,
+    "rotary": _rotary,
+    "linear_cross_entropy": _linear_cross_entropy,
+    "embedding": torch.nn.functional.embedding,
+    "dropout": torch.nn.functional.dropout,
+    "alpha_dropout": torch.nn.functional.alpha_dropout,
     "masked_add": lambda x, y, mask: torch.where(mask, x + y, x),
     "gated_gelu": lambda x, bias, gate: torch.nn.functional.gelu(x + bias) * gate,
     "matmul_bias_gelu": lambda x, w, bias: torch.nn.functional.gelu(torch.addmm(bias, x, w)),
     "swiglu": lambda gate, up: torch.nn.functional.silu(gate) * up,
 }
 FUSED = {
+    "add_rms_norm": tiletune.fuse(
+        lambda x, residual, w: (tiletune.rms_norm(x + residual, x.shape[-1:], w), x + residual)
+    ),
     "gated_gelu": tiletune.fuse(lambda x, bias, gate: tiletune.gelu(x + bias) * gate),
     "matmul_bias_gelu": tiletune.fuse(lambda x, w, bias: tiletune.gelu(x @ w + bias)),
     "swiglu": tiletune.fuse(lambda gate, up: tiletune.silu(gate) * up),
@@ -110,6 +138,13 @@ def _bound(function: Function, case: Case, ignored: Collection[str]) -> Function
     if case["op"].startswith("fractional_max_pool"):
         arguments.setdefault("return_indices", True)
         return lambda x, samples: function(x, _random_samples=samples, **arguments)
+    if case["op"] in ("cat", "stack"):
+        return lambda *tensors: function(tensors, **arguments)
+    if case["op"] == "alpha_dropout":
+        arguments["training"] = True
+    if case["op"] == "scatter_reduce":
+        dim = arguments.pop("dim")
+        return lambda x, index, src: function(x, dim, index, src, **arguments)
     if case["op"] == "rms_norm":
         arguments.setdefault(
             "eps", 2.0**-23

@@ -7,7 +7,18 @@ import torch
 from compare import attention, cases
 
 # A sum's rounding error follows the size of its terms, not that of a total in which they cancel.
-SUMS = ("sum", "mean", "cumsum", "matmul", "matmul_bias_gelu")
+SUMS = (
+    "sum",
+    "mean",
+    "cumsum",
+    "matmul",
+    "matmul_bias_gelu",
+    "linear",
+    "mm",
+    "bmm",
+    "addmm",
+    "addmv",
+)
 
 
 def _check_order(case: cases.Case, ours: cases.Function, x: torch.Tensor) -> None:
@@ -23,9 +34,25 @@ def _check_order(case: cases.Case, ours: cases.Function, x: torch.Tensor) -> Non
         torch.testing.assert_close(got, first, rtol=0, atol=0, equal_nan=True)
 
 
+def _check_dropout(case: cases.Case, ours: cases.Function, x: torch.Tensor) -> None:
+    """Our mask has other bits than PyTorch's, so it is read from the result for all ones."""
+    chance = case.get("args", {}).get("p", 0.5)
+    with torch.random.fork_rng([x.device] if x.is_cuda else []):
+        kept = ours(torch.ones_like(x)) > 0
+    assert abs(kept.double().mean().item() - (1 - chance)) <= 3 / x.numel() ** 0.5, "a wrong share"
+    got = cases.as_tuple(cases.call_of(case, ours, [x])())
+    expected = cases.as_tuple(
+        cases.call_of(case, lambda y: y * kept / (1 - chance), [x.double()])()
+    )
+    torch.testing.assert_close(got, tuple(y.to(x) for y in expected))
+
+
 def check(case: cases.Case, ours: cases.Function, inputs: Sequence[torch.Tensor]) -> None:
     if case["op"] == attention.OP:
         attention.check(case, ours, inputs)
+        return
+    if case["op"] == "dropout":
+        _check_dropout(case, ours, inputs[0])
         return
     if case["op"] in ("topk", "sort") and not cases.trains(case):
         _check_order(case, ours, inputs[0])

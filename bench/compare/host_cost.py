@@ -20,7 +20,8 @@ Arguments = tuple[Any, ...]
 
 
 def operator_names() -> list[str]:
-    return sorted(name for name in tiletune.__all__ if name in OPERATORS or name in ELEMENTWISE)
+    known = {*OPERATORS, *ELEMENTWISE, "dropout"}
+    return sorted(name for name in tiletune.__all__ if name in known)
 
 
 def sample_arguments(name: str, device: str) -> Arguments:
@@ -38,6 +39,21 @@ def sample_arguments(name: str, device: str) -> Arguments:
             return values.argsort()
         return values > 0.5 if parameter in ("condition", "mask") else values
 
+    x, y, order = matrix("input"), matrix("other"), matrix("index")
+    particular: dict[str, Arguments] = {
+        **dict.fromkeys(("cross_entropy", "nll_loss"), (x, order[0])),
+        **dict.fromkeys(("cat", "stack"), (x, y)),
+        "addmv": (y[0], x, y[1]),
+        "bmm": (x[None], y[None]),
+        "dropout": (x,),
+        "embedding": (order[0], x),
+        "index_add": (x, 0, order[0], y),
+        "index_select": (x, 0, order[0]),
+        "linear_cross_entropy": (x, y, order[0]),
+        "scatter_reduce": (x, 0, order, y, "amax"),
+    }
+    if name in particular:
+        return particular[name]
     if name in ELEMENTWISE:
         numbers = {"alpha": 1.0, "min": 0.25, "max": 0.75, "exponent": 2.0}
         return tuple(numbers.get(p) or matrix(p) for p in ELEMENTWISE[name].parameters)
@@ -88,10 +104,18 @@ def calls_of(function: cases.Function, arguments: Arguments) -> dict[str, Callab
 
 def pytorchs(name: str) -> cases.Function:
     """PyTorch's quickest public function that takes the same arguments."""
-    if name == "multilabel_margin_loss" or not hasattr(torch, name):
-        return cases.WITHOUT_A_NAMESAKE.get(name) or getattr(torch.nn.functional, name)
-    function: cases.Function = getattr(torch, name)
-    return function
+    is_functional = name == "multilabel_margin_loss" or not hasattr(torch, name)
+    library = torch.nn.functional if is_functional else torch
+    return cases.WITHOUT_A_NAMESAKE.get(name) or _of_tensors(library, name)
+
+
+def ours(name: str) -> cases.Function:
+    return _of_tensors(tiletune, name)
+
+
+def _of_tensors(library: Any, name: str) -> cases.Function:
+    function: cases.Function = getattr(library, name)
+    return (lambda *tensors: function(tensors)) if name in ("cat", "stack") else function
 
 
 def measure(names: list[str]) -> dict[str, dict[str, dict[str, float]]]:
@@ -99,7 +123,7 @@ def measure(names: list[str]) -> dict[str, dict[str, dict[str, float]]]:
     arguments = {name: sample_arguments(name, "cuda") for name in names}
 
     def prepared(name: str) -> dict[str, Callable[[], Any]]:
-        calls = calls_of(getattr(tiletune, name), arguments[name])
+        calls = calls_of(ours(name), arguments[name])
         for call in calls.values():
             call()
         return calls
@@ -107,11 +131,11 @@ def measure(names: list[str]) -> dict[str, dict[str, dict[str, float]]]:
     mode = tiletune.settings()["mode"]
     tiletune.configure(mode="cached")
     with ThreadPoolExecutor(8) as pool:  # So that the kernels compile side by side.
-        ours = dict(zip(names, pool.map(prepared, names), strict=True))
+        own = dict(zip(names, pool.map(prepared, names), strict=True))
     results: dict[str, dict[str, dict[str, float]]] = {name: {} for name in names}
     for name in names:
         theirs = calls_of(pytorchs(name), arguments[name])
-        for kind, call in ours[name].items():
+        for kind, call in own[name].items():
             theirs[kind]()
             count = CHAIN if kind == "chain" else 1
             both = {"tiletune": call, "eager": theirs[kind]}

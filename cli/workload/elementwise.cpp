@@ -1,4 +1,4 @@
-// The cases that are elementwise operators, or expressions of them and matmul.
+// The cases that are elementwise operators, dropout, or fused expressions.
 
 #include <cmath>
 #include <map>
@@ -20,9 +20,16 @@ struct OperandName {
   std::optional<Scalar> default_value{};
 };
 
+/// Those that a formula may apply along the last dimension, each with its count of operands.
+const std::map<std::string, int, std::less<>> row_functions{
+    {"sum", 1},     {"mean", 1},        {"amax", 1},     {"amin", 1},      {"var", 2},
+    {"softmax", 1}, {"log_softmax", 1}, {"rms_norm", 3}, {"layer_norm", 4}};
+
 /// None, if there is no such operator.
 std::vector<OperandName> operands_of(const std::string& op) {
   if (op == "matmul" || op == "matmul_tf32") return {{"input"}, {"other"}};
+  if (const auto found = row_functions.find(op); found != row_functions.end())
+    return std::vector<OperandName>(found->second);
   std::vector<OperandName> operands;
   const ops::ElementwiseRecord* const record = ops::find_elementwise_record(op);
   for (const std::string_view text : ops::split(record != nullptr ? record->signature : "", ',')) {
@@ -46,6 +53,20 @@ Invocation bind_graph(const Case& workload_case, const std::string& name, const 
     }
     inputs.insert(inputs.end(), numbers.begin(), numbers.end());
     run_expression(name, graph, inputs, differentiated, memory);
+  };
+}
+
+/// The seed is a tensor, as in Python.
+Invocation bind_dropout(const Case& workload_case, const std::string& op, Reader& reader,
+                        bool trains) {
+  const auto chance = reader.number("p").value_or(0.5).as<double>();
+  reader.finish(1);
+  const Graph graph{3, {{"constant", {}, 0}, {op, {0, 1, 2, 3}}}, {4}};
+  const std::vector<int> differentiated(trains && workload_case.inputs[0].needs_gradient() ? 1 : 0);
+  return [=](Inputs tensors, Memory& memory) {
+    const TensorView seed = memory.tensor({}, DType::int64);
+    run_expression(op, graph, std::array<Value, 3>{tensors[0], chance, seed}, differentiated,
+                   memory);
   };
 }
 
@@ -87,8 +108,8 @@ class Tracer {
     while (terms.size() < expected.size() && expected[terms.size()].default_value)
       terms.emplace_back(*expected[terms.size()].default_value);
     if (terms.size() != expected.size()) {
-      throw Misuse("{} uses \"{}\", which is no elementwise operator of {} operands", field.place(),
-                   op, formula.operands.size());
+      throw Misuse("{} uses \"{}\", which is no operator of {} operands that can be fused",
+                   field.place(), op, formula.operands.size());
     }
     if (const auto number = fold(op, terms)) return *number;
 
@@ -98,7 +119,7 @@ class Tracer {
       op = mirrors.at(op);
       std::swap(terms[0], terms[1]);
     }
-    Graph::Node node{op};
+    Graph::Node node{op, {}, row_functions.contains(op) ? 1 : 0};
     for (const Term& term : terms) node.operands.push_back(node_of(term));
     return builder_.emit(node);
   }
@@ -139,12 +160,16 @@ Invocation bind_elementwise(const Case& workload_case, std::string op) {
   static const std::map<std::string, Graph> named_expressions{
       {"gated_gelu", {3, {{"add", {0, 1}}, {"gelu", {3}}, {"mul", {4, 2}}}, {5}}},
       {"matmul_bias_gelu", {3, {{"matmul", {0, 1}}, {"add", {3, 2}}, {"gelu", {4}}}, {5}}},
-      {"swiglu", {2, {{"silu", {0}}, {"mul", {2, 1}}}, {3}}}};
+      {"swiglu", {2, {{"silu", {0}}, {"mul", {2, 1}}}, {3}}},
+      {"add_rms_norm",
+       {3, {{"add", {0, 1}}, {"default_epsilon", {3}}, {"rms_norm", {3, 2, 4}, 1}}, {5, 3}}}};
+  if (op == "dropout" || op == "alpha_dropout")
+    return bind_dropout(workload_case, op, reader, trains);
   if (const auto named = named_expressions.find(op); named != named_expressions.end()) {
     reader.finish(named->second.input_count);
     return bind_graph(workload_case, "fused", named->second, trains);
   }
-  if (operands_of(op).empty())
+  if (operands_of(op).empty() || row_functions.contains(op))
     workload_case.field()["op"].refuse("the name of one of tiletune's operators");
 
   if ((op == "add" || op == "sub") && reader.find("alpha")) op += "_scaled";

@@ -13,9 +13,9 @@ using detail::Graph;
 std::vector<TensorView> run_forward(const std::string& name, const Graph& graph,
                                     std::span<const Value> inputs, Memory& memory) {
   const detail::Fused fused(name, graph);
-  const auto [sizes, strides, dtypes] = fused.results(inputs);
-  std::vector<TensorView> outputs;
-  for (const DType dtype : dtypes) outputs.push_back(memory.like({nullptr, dtype, sizes, strides}));
+  const detail::Fused::Results results = fused.results(inputs);
+  std::vector<TensorView> outputs(results.dtypes.size());
+  for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = memory.like(results[i]);
   fused(inputs, outputs);
   return outputs;
 }

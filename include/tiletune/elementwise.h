@@ -131,6 +131,24 @@ void assign(const TensorView& output, const Expression<Operator, Operands...>& e
   fused(inputs, {&output, 1}, stream);
 }
 
+/// Runs several expressions as one kernel, each into its own output.
+template <class... Expressions>
+void assign(const std::array<TensorView, sizeof...(Expressions)>& outputs,
+            const std::tuple<Expressions...>& expressions, Stream stream = {}) {
+  static const detail::Fused& fused = *[] {
+    detail::Graph graph{(detail::Term<Expressions>::leaves + ...)};
+    int next_leaf = 0;
+    graph.outputs = {detail::Term<Expressions>::add_to(graph, next_leaf)...};
+    return new detail::Fused("fused", graph);
+  }();
+  std::array<Value, (detail::Term<Expressions>::leaves + ...)> inputs;
+  Value* next = inputs.data();
+  std::apply(
+      [&](const Expressions&... one) { (detail::Term<Expressions>::collect(one, next), ...); },
+      expressions);
+  fused(inputs, outputs, stream);
+}
+
 /// Converts to any type, and broadcasts.
 void copy(const TensorView& input, const TensorView& output, Stream stream = {});
 

@@ -36,7 +36,8 @@ struct Graph {
   struct Node {
     /// An operator's name; or "constant", which is `value`; or "cast", to the DType numbered
     /// `value`. One pair of inputs may meet in "matmul" or "matmul_tf32"; the graph then has one
-    /// output, and its other inputs must broadcast to the product.
+    /// output, and its other inputs must broadcast to the product. ops/rows/expansion.h lists the
+    /// operators that work along rows.
     std::string op;
     /// The inputs are numbered first, and then the nodes.
     std::vector<int> operands{};
@@ -57,12 +58,18 @@ class Fused {
     Dims sizes;
     Dims strides;
     std::span<const DType> dtypes;
+    /// Where the results' sizes differ, as they may along rows, each one as a view of no memory.
+    std::vector<TensorView> each{};
+
+    TensorView operator[](std::size_t i) const {
+      return each.empty() ? TensorView(nullptr, dtypes[i], sizes, strides) : each[i];
+    }
   };
 
   /// The inputs and outputs together number at most `max_arguments`.
   Fused(std::string name, Graph graph);
 
-  /// The inputs are broadcast to the outputs' sizes.
+  /// The inputs are broadcast to the outputs' sizes. Along rows, they are broadcast together.
   void operator()(std::span<const Value> inputs, std::span<const TensorView> outputs,
                   Stream stream = {}) const;
 

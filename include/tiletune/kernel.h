@@ -114,7 +114,9 @@ struct CompiledCandidate {
 
 namespace detail {
 class Definition;
-}
+/// What `KernelSpec::tolerance` is by default, for an output of this float type.
+double usual_tolerance(DType dtype);
+}  // namespace detail
 
 /// Make one for the life of the program. Calls are safe from any number of threads.
 class Kernel {

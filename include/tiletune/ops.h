@@ -7,6 +7,7 @@
 
 #include "tiletune/elementwise.h"
 #include "tiletune/matmul.h"
+#include "tiletune/rows.h"
 #include "tiletune/stream.h"
 #include "tiletune/tensor.h"
 
@@ -88,6 +89,70 @@ void gather(const TensorView& input, int dim, const TensorView& index, const Ten
             Stream stream = {});
 void gather_backward(const TensorView& grad_output, int dim, const TensorView& index,
                      const TensorView& grad_input, Stream stream = {});
+
+// The index of these is a vector, but embedding's may have any sizes.
+
+void index_select(const TensorView& input, int dim, const TensorView& index,
+                  const TensorView& output, Stream stream = {});
+void index_select_backward(const TensorView& grad_output, int dim, const TensorView& index,
+                           const TensorView& grad_input, Stream stream = {});
+/// `output` may be `input` itself. The gradient of `source` is an `index_select`, times `alpha`.
+void index_add(const TensorView& input, int dim, const TensorView& index, const TensorView& source,
+               Scalar alpha, const TensorView& output, Stream stream = {});
+void embedding(const TensorView& index, const TensorView& weight, const TensorView& output,
+               Stream stream = {});
+void embedding_backward(const TensorView& grad_output, const TensorView& index,
+                        std::optional<std::int64_t> padding_idx, bool scale_grad_by_freq,
+                        const TensorView& grad_weight, Stream stream = {});
+
+enum class ScatterReduction : std::uint8_t { sum, prod, mean, amax, amin };
+
+void scatter_reduce(const TensorView& input, int dim, const TensorView& index,
+                    const TensorView& src, ScatterReduction reduce, bool include_self,
+                    const TensorView& output, Stream stream = {});
+/// Those of the two gradients that are given are computed.
+void scatter_reduce_backward(const TensorView& grad_output, const TensorView& input, int dim,
+                             const TensorView& index, const TensorView& src,
+                             ScatterReduction reduce, bool include_self, const TensorView& output,
+                             const OptionalTensor& grad_input, const OptionalTensor& grad_src,
+                             Stream stream = {});
+
+// An input's gradient is its own part of the output's.
+
+void cat(std::span<const TensorView> inputs, int dim, const TensorView& output, Stream stream = {});
+void stack(std::span<const TensorView> inputs, int dim, const TensorView& output,
+           Stream stream = {});
+
+// The rotary embedding turns pairs of a head's elements: (a, b) becomes (a cos - b sin, b cos + a
+// sin). `cos` and `sin` have an entry for each element that is turned, and the rest of the head is
+// copied. A pair is two neighbours if `interleaved`, and otherwise has one from each half of what
+// is turned.
+
+void rotary(const TensorView& x, const TensorView& cos, const TensorView& sin, bool interleaved,
+            const TensorView& output, Stream stream = {});
+void rotary_backward(const TensorView& grad_output, const TensorView& cos, const TensorView& sin,
+                     bool interleaved, const TensorView& grad_x, Stream stream = {});
+void rotary_angles_backward(const TensorView& grad_output, const TensorView& x, bool interleaved,
+                            const OptionalTensor& grad_cos, const OptionalTensor& grad_sin,
+                            Stream stream = {});
+
+// The products of layers. `mm` and `bmm` are `matmul`.
+
+void linear(const TensorView& input, const TensorView& weight, const OptionalTensor& bias,
+            const TensorView& output, Stream stream = {});
+
+/// Those that are given are computed.
+using LinearGradients = NormGradients;
+
+void linear_backward(const TensorView& grad_output, const TensorView& input,
+                     const TensorView& weight, const LinearGradients& gradients,
+                     Stream stream = {});
+
+/// beta * input + alpha * (mat1 @ mat2). If `beta` is 0, the input is not read.
+void addmm(const TensorView& input, const TensorView& mat1, const TensorView& mat2, double beta,
+           double alpha, const TensorView& output, Stream stream = {});
+void addmv(const TensorView& input, const TensorView& mat, const TensorView& vec, double beta,
+           double alpha, const TensorView& output, Stream stream = {});
 
 enum class Reduction : std::uint8_t { none, mean, sum };
 

@@ -45,22 +45,20 @@ class QuerySquares {
   /// Every thread of the block makes one.
   __forceinline__ explicit QuerySquares(Memory& memory) : memory_(memory) {}
 
-  /// `go_on()` starts the keys' product. That runs during the additions, or with
-  /// `Config::keys_first` while the warpgroups wait for each other's slopes.
+  /// `go_on()` starts the keys' product, which runs during the additions.
   __forceinline__ void add(const auto& sums, int matrix, int tile, const auto& slopes,
                            const auto& keys, auto go_on) {
     auto& shared_slopes = memory_.slopes[barrier_.parity()];
     store_own_part(shared_slopes, slopes);
     barrier_.arrive();
-    if constexpr (Config::keys_first) go_on();
     barrier_.wait();
     const int down = group_ / across;
     SquareSums square;
     assign_dot_async(transpose(panel_of(shared_slopes, down)), panel_of(keys, group_ % across),
                      square);
-    if constexpr (!Config::keys_first) go_on();
+    go_on();
     finish();
-    wait_for_dots<!Config::keys_first>(square);
+    wait_for_dots<1>(square);
     send(square, quad_of(sums, matrix, tile * (2 / across) + down, group_ % across, 0));
   }
 

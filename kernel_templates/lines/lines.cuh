@@ -16,6 +16,7 @@ namespace tiletune {
 /// The cluster is the first base, so that the block announces itself before it does anything else.
 template <class Config>
 class Lines : Cluster<Config::blocks>, public lines::BlockTiles<Config> {
+ protected:
   using Tiles = lines::BlockTiles<Config>;
   using Tiles::first_, Tiles::end_, Tiles::group_, Tiles::part_, Tiles::parts_, Tiles::partials_;
   using Tiles::width, Tiles::threads_along, Tiles::tile;
@@ -83,7 +84,7 @@ class Lines : Cluster<Config::blocks>, public lines::BlockTiles<Config> {
   template <class T>
   __forceinline__ void scan(T identity, auto operation, auto read, auto write);
 
- private:
+ protected:
   template <lines::Work Called, class T>
   static constexpr void check() {
     static_assert(Config::work == Called,

@@ -70,7 +70,9 @@ class Passes {
   Plan fused(const Tiling& by_keys, const Config& c) {
     const Operand sums = launches_.add_scratch(
         {DType::float32, {shape_.matrices, padded_ / 64, shape_.head / 64, square_size}, true});
-    add(by_keys, c.with({{"is_fused", 1}, {"gives_head", 1}, {"gives_value", 1}}), sums);
+    add(by_keys,
+        c.with({{"is_fused", 1}, {"values_first", 0}, {"gives_head", 1}, {"gives_value", 1}}),
+        sums);
     launches_.add({.entry = "tiletune::attention::finish_squares",
                    .config = {{"threads", 128}},
                    .grid = shape_.matrices * ceil_div(shape_.queries, 64) *
@@ -139,10 +141,7 @@ std::optional<Tiling> fused_tiling(const Config& c, const Shape& shape) {
 
 Algorithm fused() {
   return {.name = "fused",
-          .space = {{"stages", {2, 3}},
-                    {"by_engine", {1, 0}},
-                    {"values_first", {0, 1}},
-                    {"keys_first", {0, 1}}},
+          .space = {{"stages", {2, 3}}, {"by_engine", {1, 0}}},
           .valid =
               [](const Config& c, const Problem& p) {
                 return !p.is_deterministic() && fused_tiling(c, in_squares(p));

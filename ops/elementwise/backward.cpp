@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ops/elementwise/records.h"
+#include "ops/rows/expansion.h"
 
 namespace tiletune::ops {
 namespace {
@@ -11,10 +12,13 @@ using symbolic::Symbol;
 
 class Differentiation {
  public:
-  Differentiation(const Checks& check, const detail::Graph& forward, const BackwardRequest& request)
+  /// `row_dims` is 0 unless the expression works along rows.
+  Differentiation(const Checks& check, const detail::Graph& forward, const BackwardRequest& request,
+                  int row_dims)
       : check_(check),
         forward_(forward),
         request_(request),
+        row_dims_(row_dims),
         first_input_(static_cast<int>(request.given.size())),
         first_output_(first_input_ + forward.input_count),
         first_node_(first_output_ + static_cast<int>(forward.outputs.size())),
@@ -58,16 +62,51 @@ class Differentiation {
     const Symbol g = tensors_[total];
     const Gradients parts = derivative(node, g, {builder_, values_[value]});
     for (std::size_t i = 0; i < parts.size(); ++i) {
-      if (parts[i])
-        accumulate(node.operands[i], parts[i]->value == g.value ? total : new_tensor(*parts[i]));
+      if (!parts[i]) continue;
+      // An operand may have one element for each row where the node is full.
+      const Symbol part =
+          row_dims_ > 0 && node.operands.size() > 1
+              ? along("sum_like", {*parts[i], {builder_, values_[node.operands[i]]}})
+              : *parts[i];
+      accumulate(node.operands[i], part.value == g.value ? total : new_tensor(part));
     }
+  }
+
+  Symbol along(const char* op, std::initializer_list<Symbol> operands) const {
+    return symbolic::apply(op, operands, row_dims_);
+  }
+
+  Symbol widened(const Symbol& g) const {
+    return symbolic::apply("cast", {g}, static_cast<int>(request_.wide));
+  }
+
+  /// Of the operators in ops/rows/expansion.h. Nothing for the others.
+  std::optional<Gradients> derivative_along_rows(const detail::Graph::Node& node, const Symbol& g,
+                                                 const Symbol& y) {
+    const std::string& op = node.op;
+    const auto operand = [&](int i) { return Symbol(builder_, values_[node.operands[i]]); };
+    if (op == "sum" || op == "sum_like") return Gradients{along("spread_like", {g, operand(0)})};
+    if (op == "gradient_for") return Gradients{along("spread_like", {widened(g), operand(0)})};
+    if (op == "spread_like") return Gradients{g};
+    if (op == "cast_like") return Gradients{widened(g)};
+    if (op == "drop_dims") return Gradients{along("add_dims", {g})};
+    if (op == "add_dims") return Gradients{along("drop_dims", {g})};
+    if (op == "amax" || op == "amin") {
+      const Symbol wins = symbolic::eq(operand(0), y);
+      return Gradients{symbolic::where(wins, g / along("sum", {widened(wins)}), 0)};
+    }
+    if (op == "dropout")
+      return Gradients{symbolic::apply("dropout", {g, operand(1), operand(2), operand(3)})};
+    if (op == "detach" || op == "row_length" || op == "default_epsilon") return Gradients{};
+    return std::nullopt;
   }
 
   Gradients derivative(const detail::Graph::Node& node, const Symbol& g, const Symbol& y) {
     if (node.op == "cast") {
       if (!is_floating(static_cast<DType>(node.value.as<int>()))) return {};
-      return {symbolic::apply("cast", {g}, static_cast<int>(request_.wide))};
+      return {widened(g)};
     }
+    if (auto parts = derivative_along_rows(node, g, y)) return *parts;
     const ElementwiseRecord* const record = find_elementwise_record(node.op);
     if (record == nullptr) check_.fail("the operator {} has no derivative", node.op);
     const auto operand = [&](std::size_t i) {
@@ -83,8 +122,10 @@ class Differentiation {
     std::vector<int> computed;
     std::vector<int> results;
     for (const int input : request_.wanted) {
-      const int tensor =
-          wanted.emplace_back(totals_.at(input).value_or(new_tensor({builder_, zero})));
+      int tensor = totals_.at(input).value_or(new_tensor({builder_, zero}));
+      if (row_dims_ > 0)
+        tensor = new_tensor(along("gradient_for", {tensors_[tensor], {builder_, values_[input]}}));
+      wanted.push_back(tensor);
       if (tensor < first_input_ || std::ranges::count(computed, tensor) > 0) continue;
       computed.push_back(tensor);
       results.push_back(tensors_[tensor].value);
@@ -113,6 +154,7 @@ class Differentiation {
   const Checks& check_;
   const detail::Graph& forward_;
   const BackwardRequest& request_;
+  const int row_dims_;
   // The builder's inputs are the given gradients, and then the forward inputs and outputs.
   const int first_input_, first_output_, first_node_;
   symbolic::GraphBuilder builder_;
@@ -129,7 +171,9 @@ class Differentiation {
 
 BackwardPass derive_backward(const Checks& check, const detail::Graph& forward,
                              const BackwardRequest& request) {
-  return Differentiation(check, forward, request).run();
+  if (!rows::is_along_rows(forward)) return Differentiation(check, forward, request, 0).run();
+  const rows::Expanded expanded = rows::expand(check, forward);
+  return Differentiation(check, expanded.graph, request, expanded.dims).run();
 }
 
 }  // namespace tiletune::ops

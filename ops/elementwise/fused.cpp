@@ -3,10 +3,12 @@
 #include "ops/elementwise/iteration.h"
 #include "ops/elementwise/memo.h"
 #include "ops/elementwise/plans.h"
+#include "ops/elementwise/signature.h"
 #include "ops/elementwise/source.h"
 #include "ops/matmul/plans.h"
 #include "ops/matmul/product.h"
 #include "ops/matmul/source.h"
+#include "ops/rows/expression.h"
 #include "tiletune/elementwise.h"
 
 namespace tiletune {
@@ -28,10 +30,17 @@ class Fused::State {
 
   State(std::string name, Graph graph) : name_(std::move(name)), graph_(std::move(graph)) {
     check_graph(check(), graph_);
-    product_ = ops::Product::take_from(check(), graph_);
+    if (ops::rows::is_along_rows(graph_)) {
+      rows_.emplace(name_, graph_);
+    } else {
+      product_ = ops::Product::take_from(check(), graph_);
+    }
   }
 
   ops::Checks check() const { return ops::Checks(name_); }
+
+  /// If there is one, it does all the work.
+  std::optional<ops::rows::Expression>& rows() { return rows_; }
 
   /// If there is one, the members below take the inputs of its epilogue.
   const std::optional<ops::Product>& product() const { return product_; }
@@ -65,53 +74,25 @@ class Fused::State {
       check().fail("it has {} outputs, and is given {}", graph_.outputs.size(), outputs.size());
     return kernels_.get(signature(inputs, outputs), [&] {
       const Variant& typed = variant(inputs);
-      std::vector<DType> dtypes;
-      for (const TensorView& output : outputs) {
-        const DType result = typed.results[dtypes.size()];
-        if (!ops::can_cast(result, output.dtype())) {
-          check().fail("the result is {}, which cannot be written to an output of {}",
-                       name_of(result), name_of(output.dtype()));
-        }
-        dtypes.push_back(output.dtype());
-      }
-      const std::string text = source(typed, dtypes);
+      const std::string text = source(typed, output_types(check(), graph_, typed.types, outputs));
       return Compiled{
-          Kernel(product_ ? ops::multiplying::make_spec(name_, text)
+          Kernel(product_ ? ops::multiplying::make_spec(name_, text, product_->is_tf32)
                           : ops::elementwise_spec(name_, text, std::ssize(graph_.nodes))),
           number_ranges(check(), graph_, typed.types)};
     });
   }
 
-  /// A byte for each argument. It is shifted together in registers: comparing bytes that were
-  /// stored one by one a moment ago stalls the processor.
-  struct Signature {
-    void append(int byte) {
-      high = high << 8 | low >> 120;
-      low = low << 8 | byte;
-    }
-    bool operator==(const Signature&) const = default;
-
-    __uint128_t high = 0, low = 0;
-    static_assert(2 * sizeof(low) >= max_arguments);
-  };
-
-  Signature signature(std::span<const Value> inputs, std::span<const TensorView> outputs) const {
-    if (std::ssize(inputs) != graph_.input_count)
-      check().fail("it has {} inputs, and is given {}", graph_.input_count, inputs.size());
-    Signature bytes;
-    for (const Value& input : inputs) {
-      const ops::ValueType type(input);
-      bytes.append(static_cast<int>(type.standing) << 4 | static_cast<int>(type.dtype));
-    }
-    for (const TensorView& output : outputs) bytes.append(static_cast<int>(output.dtype()));
-    return bytes;
+  ops::Signature signature(std::span<const Value> inputs,
+                           std::span<const TensorView> outputs) const {
+    return {check(), graph_, inputs, outputs};
   }
 
   std::string name_;
   Graph graph_;
+  std::optional<ops::rows::Expression> rows_;
   std::optional<ops::Product> product_;
-  ops::Memo<Signature, Variant> variants_;
-  ops::Memo<Signature, Compiled> kernels_;
+  ops::Memo<ops::Signature, Variant> variants_;
+  ops::Memo<ops::Signature, Compiled> kernels_;
 };
 
 Fused::Fused(std::string name, Graph graph)
@@ -119,6 +100,7 @@ Fused::Fused(std::string name, Graph graph)
 
 void Fused::operator()(std::span<const Value> inputs, std::span<const TensorView> outputs,
                        Stream stream) const {
+  if (auto& rows = state_->rows()) return rows->run(inputs, outputs, stream);
   if (const auto& product = state_->product()) {
     const ops::ProductCall call(state_->check(), *product, inputs);
     const Kernel& kernel = state_->kernel(call.epilogue_inputs(), outputs);
@@ -130,6 +112,7 @@ void Fused::operator()(std::span<const Value> inputs, std::span<const TensorView
 }
 
 Fused::Results Fused::results(std::span<const Value> inputs) const {
+  if (auto& rows = state_->rows()) return rows->results(inputs);
   if (const auto& product = state_->product()) {
     const ops::ProductCall call(state_->check(), *product, inputs);
     return {call.result().sizes(), call.result().strides(),
@@ -140,6 +123,7 @@ Fused::Results Fused::results(std::span<const Value> inputs) const {
 }
 
 std::string Fused::source(std::span<const Value> inputs) const {
+  if (auto& rows = state_->rows()) return rows->source(inputs);
   const auto& product = state_->product();
   const State::Variant& variant =
       product

@@ -15,6 +15,9 @@ bool broadcasts_to(const Dims& from, const Dims& to);
 /// Along dimension `dim` of `sizes`, to which the tensor is broadcast.
 std::int64_t broadcast_stride(const TensorView& tensor, const Dims& sizes, int dim);
 Dims broadcast_strides(const TensorView& tensor, const Dims& sizes);
+inline TensorView broadcast_to(const TensorView& tensor, const Dims& sizes) {
+  return tensor.as_strided(sizes, broadcast_strides(tensor, sizes));
+}
 
 /// The sizes to which all the inputs broadcast.
 Dims broadcast_sizes(const Checks& check, std::span<const Value> inputs);

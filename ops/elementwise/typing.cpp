@@ -24,6 +24,14 @@ enum class Typing : std::uint8_t {
   widened,  ///< The 16-bit floats become float32, as under autocast.
   cast,
   constant,
+  // The rest are for expressions along rows: see ops/rows/expansion.h.
+  composite,  ///< It is taken apart before it is typed.
+  summed,     ///< The operand's type, but integers become int64.
+  as_first,
+  as_second,  ///< That of the second operand, which is a float.
+  length,
+  epsilon,
+  dropped,
 };
 
 struct OperatorInfo {
@@ -38,6 +46,27 @@ constexpr OperatorInfo operator_table[] = {
     {"widen", 1, Typing::widened},
     {"cast", 1, Typing::cast},
     {"constant", 0, Typing::constant},
+    {"mean", 1, Typing::composite},
+    {"var", 2, Typing::composite},
+    {"softmax", 1, Typing::composite},
+    {"log_softmax", 1, Typing::composite},
+    {"layer_norm", 4, Typing::composite},
+    {"rms_norm", 3, Typing::composite},
+    {"alpha_dropout", 4, Typing::composite},
+    {"expect_size", 1, Typing::composite},
+    {"sum", 1, Typing::summed},
+    {"amax", 1, Typing::as_first},
+    {"amin", 1, Typing::as_first},
+    {"drop_dims", 1, Typing::as_first},
+    {"add_dims", 1, Typing::as_first},
+    {"sum_like", 2, Typing::as_first},
+    {"spread_like", 2, Typing::as_first},
+    {"gradient_for", 2, Typing::as_second},
+    {"cast_like", 2, Typing::as_second},
+    {"detach", 1, Typing::promoted},
+    {"row_length", 1, Typing::length},
+    {"default_epsilon", 1, Typing::epsilon},
+    {"dropout", 4, Typing::dropped},
 };
 #undef TILETUNE_INFO
 
@@ -52,16 +81,6 @@ int category(DType dtype) { return dtype == DType::boolean ? 0 : is_floating(dty
 bool is_unsigned(DType dtype) {
   return dtype == DType::uint8 || dtype == DType::uint16 || dtype == DType::uint32 ||
          dtype == DType::uint64;
-}
-
-DType promote(const Checks& check, DType a, DType b) {
-  const auto [low, high] = std::minmax(a, b);
-  if (low == high || category(low) != category(high)) return high;
-  if (high == DType::bfloat16) return DType::float32;
-  if ((low != DType::uint8 && is_unsigned(low)) || is_unsigned(high)) {
-    check.fail("{} and {} have no common type", name_of(a), name_of(b));
-  }
-  return high == DType::int8 ? DType::int16 : high;
 }
 
 /// `standing` is the result's: a float number among tensors counts as float32.
@@ -79,6 +98,28 @@ DType common_type(const Checks& check, std::span<const ValueType> values, Standi
   return result.value();
 }
 
+TypedNode type_along_rows(const Checks& check, const std::string& op, Typing typing,
+                          std::span<const ValueType> operands) {
+  const DType first = operands[0].dtype;
+  const DType dtype = operands[typing == Typing::as_second ? 1 : 0].dtype;
+  if ((typing == Typing::as_second || typing == Typing::dropped) && !is_floating(dtype))
+    check.fail("{} does not take {}", op == "cast_like" ? "type_as" : op, name_of(dtype));
+  if (typing == Typing::dropped) {
+    if (operands[1].standing != Standing::number) check.fail("dropout's p must be a number");
+    for (const ValueType& word : operands.subspan(2)) {
+      if (word.standing == Standing::tensor || category(word.dtype) != 1)
+        check.fail("dropout's seed and offset must be integers, or 0-dim tensors of them");
+    }
+  }
+  const ValueType result =
+      typing == Typing::length    ? ValueType(DType::int64, Standing::number)
+      : typing == Typing::epsilon ? ValueType(DType::float64, Standing::number)
+      : op == "cast_like" ? ValueType(dtype, std::max(operands[0].standing, Standing::zero_dim))
+      : typing == Typing::summed && !is_floating(first) ? ValueType(DType::int64, Standing::tensor)
+                                                        : ValueType(dtype, Standing::tensor);
+  return {result, {first}};
+}
+
 TypedNode type_of(const Checks& check, const Graph::Node& node,
                   std::span<const ValueType> operands) {
   const Typing typing = info_of(check, node.op).typing;
@@ -90,6 +131,7 @@ TypedNode type_of(const Checks& check, const Graph::Node& node,
   }
 
   for (const ValueType& operand : operands) check.is_computable("an operand", operand.dtype);
+  if (typing > Typing::composite) return type_along_rows(check, node.op, typing, operands);
   const bool has_mask = typing == Typing::mask_first || typing == Typing::mask_last;
   const std::size_t mask = typing == Typing::mask_first ? 0 : 2;
   const auto values =
@@ -118,6 +160,16 @@ TypedNode type_of(const Checks& check, const Graph::Node& node,
 }
 
 }  // namespace
+
+DType promote(const Checks& check, DType a, DType b) {
+  const auto [low, high] = std::minmax(a, b);
+  if (low == high || category(low) != category(high)) return high;
+  if (high == DType::bfloat16) return DType::float32;
+  if ((low != DType::uint8 && is_unsigned(low)) || is_unsigned(high)) {
+    check.fail("{} and {} have no common type", name_of(a), name_of(b));
+  }
+  return high == DType::int8 ? DType::int16 : high;
+}
 
 ValueType::ValueType(const Value& value)
     : dtype(value.tensor() != nullptr ? value.tensor()->dtype() : value.number().dtype()),
@@ -168,6 +220,8 @@ std::vector<TypedNode> infer_types(const Checks& check, const Graph& graph,
 
 void NumberRange::require(const Checks& check, Scalar number) const {
   if (!nonzero.empty() && number.as<double>() == 0) check.fail("{} must not be 0", nonzero);
+  if (is_chance && !(number.as<double>() >= 0 && number.as<double>() <= 1))
+    check.fail("dropout's p is {}, and must be from 0 to 1", number.as<double>());
   if (number.as<double>() < lowest || number.as<double>() > highest) {
     check.fail("the number {:.0f} must be from {:.0f} to {:.0f} beside these integers",
                number.as<double>(), lowest, highest);
@@ -192,6 +246,7 @@ std::vector<NumberRange> number_ranges(const Checks& check, const Graph& graph,
       const std::string_view parameter = split(record->signature, ',')[*record->nonzero];
       limit({node.operands[*record->nonzero], -INFINITY, INFINITY, split(parameter, '=')[0]});
     }
+    if (node.op == "dropout") limit({node.operands[1], -INFINITY, INFINITY, {}, true});
     const DType dtype = (typed++)->result.dtype;
     if (category(dtype) != 1 ||
         !(node.op.starts_with("clamp") || node.op == "where" || node.op == "pow"))
@@ -202,6 +257,23 @@ std::vector<NumberRange> number_ranges(const Checks& check, const Graph& graph,
       limit({node.operands[i], node.op == "pow" && i == 1 ? 0 : lowest, highest});
   }
   return ranges;
+}
+
+std::vector<DType> output_types(const Checks& check, const Graph& graph,
+                                std::span<const TypedNode> types,
+                                std::span<const TensorView> outputs) {
+  if (outputs.size() != graph.outputs.size())
+    check.fail("it has {} outputs, and is given {}", graph.outputs.size(), outputs.size());
+  std::vector<DType> dtypes;
+  for (const TensorView& output : outputs) {
+    const DType result = types[graph.outputs[dtypes.size()]].result.dtype;
+    if (!can_cast(result, output.dtype())) {
+      check.fail("the result is {}, which cannot be written to an output of {}", name_of(result),
+                 name_of(output.dtype()));
+    }
+    dtypes.push_back(output.dtype());
+  }
+  return dtypes;
 }
 
 bool can_cast(DType from, DType to) { return category(from) <= category(to); }

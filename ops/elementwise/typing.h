@@ -55,12 +55,21 @@ struct NumberRange {
   double lowest, highest;
   /// If the number must not be 0, the name of its parameter.
   std::string_view nonzero{};
+  bool is_chance = false;
 };
 
 /// Elsewhere an integer that does not fit wraps, as in PyTorch, but as a bound, a choice or an
 /// exponent it is an error. This checks the constants, and returns what each call must check.
 std::vector<NumberRange> number_ranges(const Checks& check, const Graph& graph,
                                        std::span<const TypedNode> types);
+
+/// The outputs' types. Throws if there are too few or many, or one cannot take its result.
+std::vector<DType> output_types(const Checks& check, const Graph& graph,
+                                std::span<const TypedNode> types,
+                                std::span<const TensorView> outputs);
+
+/// The common type of two tensors.
+DType promote(const Checks& check, DType a, DType b);
 
 /// Whether a result may be written to an output of another type: not to a lower category.
 bool can_cast(DType from, DType to);

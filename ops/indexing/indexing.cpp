@@ -8,6 +8,8 @@
 namespace tiletune {
 namespace {
 
+using ops::indexing::corner, ops::indexing::reachable;
+
 /// Returns `dim` counted from the front.
 int check_index(const ops::Checks& check, const TensorView& index, int dim, std::string_view name,
                 const TensorView& table) {
@@ -29,17 +31,6 @@ int check_index(const ops::Checks& check, const TensorView& index, int dim, std:
   return dim;
 }
 
-/// The leading part of a tensor.
-TensorView corner(const TensorView& tensor, const Dims& sizes) {
-  return tensor.as_strided(sizes, ops::at_least_1d(tensor).strides());
-}
-
-/// The part of a table that an index can reach.
-TensorView reachable(const TensorView& table, int dim, const TensorView& index) {
-  return corner(table,
-                ops::with(ops::at_least_1d(index).sizes(), dim, ops::at_least_1d(table).size(dim)));
-}
-
 void scatter_in_place(const Kernel& kernel, const TensorView& table, int dim,
                       const TensorView& index, const TensorView& values, Stream stream) {
   std::array views{ops::at_least_1d(values), ops::at_least_1d(index), reachable(table, dim, index)};
@@ -48,6 +39,20 @@ void scatter_in_place(const Kernel& kernel, const TensorView& table, int dim,
 }
 
 }  // namespace
+
+int ops::indexing::check_scatter(const Checks& check, const TensorView& input, int dim,
+                                 const TensorView& index, const TensorView& src) {
+  dim = check_index(check, index, dim, "input", input);
+  if (src.dtype() != input.dtype())
+    check.fail("src is {}, and must be like input, {}", name_of(src.dtype()),
+               name_of(input.dtype()));
+  if (index.numel() > 0 && !std::ranges::equal(at_least_1d(index).sizes(), at_least_1d(src).sizes(),
+                                               std::less_equal{})) {
+    check.fail("index has sizes {}, and needs the rank of src, {}, and no larger size",
+               to_string(index.sizes()), to_string(src.sizes()));
+  }
+  return dim;
+}
 
 void ops::indexing::scatter_into_zeros(const Kernel& kernel, const TensorView& table, int dim,
                                        const TensorView& index, const TensorView& values,
@@ -60,22 +65,14 @@ void ops::indexing::scatter_into_zeros(const Kernel& kernel, const TensorView& t
 void scatter_add(const TensorView& input, int dim, const TensorView& index, const TensorView& src,
                  const TensorView& output, Stream stream) {
   constexpr ops::Checks check("scatter_add");
-  dim = check_index(check, index, dim, "input", input);
+  dim = ops::indexing::check_scatter(check, input, dim, index, src);
   check.matches_input("output", output, input);
   check.is_apart("output", output, {{"index", index}, {"src", src}});
   check.is_apart_or_same(output, "input", input);
-  if (src.dtype() != input.dtype())
-    check.fail("src is {}, and must be like input, {}", name_of(src.dtype()),
-               name_of(input.dtype()));
   const bool in_place = output.data() == input.data();
   if (index.numel() == 0) return in_place ? void() : copy(input, output, stream);
 
   const Dims sizes = ops::at_least_1d(index).sizes();
-  if (!std::ranges::equal(sizes, ops::at_least_1d(src).sizes(), std::less_equal{})) {
-    check.fail("index has sizes {}, and needs the rank of src, {}, and no larger size",
-               to_string(index.sizes()), to_string(src.sizes()));
-  }
-
   static const Kernel& kernel = *new Kernel(ops::indexing::scatter_spec("scatter_add"));
   if (in_place || reachable(output, dim, index).numel() < output.numel()) {
     if (!in_place) copy(input, output, stream);

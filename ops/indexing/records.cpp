@@ -66,35 +66,5 @@ const Registration gather_backward_record({
         },
 });
 
-/// The call's `index`, which is a vector, repeated along all the dimensions of `rows` but `dim`.
-TensorView index_of_rows(const Call& c, const TensorView& rows) {
-  const Dims sizes = at_least_1d(rows).sizes();
-  const Dims zeros = std::vector<std::int64_t>(sizes.size());
-  const int dim = c.check().dimension(c.dim(), rows);
-  return c["index"].as_strided(sizes, with(zeros, dim, at_least_1d(c["index"]).stride(0)));
-}
-
-const Registration index_select_record({
-    .name = "index_select",
-    .signature = "(Tensor input, Dim dim, Tensor index) -> output",
-    .launch =
-        [](const Call& c) {
-          gather(c["input"], c.dim(), index_of_rows(c, c["output"]), at_least_1d(c["output"]),
-                 c.stream);
-        },
-    .serves = "index_select(input, dim, index)",
-});
-
-const Registration index_add_record({
-    .name = "index_add",
-    .signature = "(Tensor input, Dim dim, Tensor index, Tensor source) -> output",
-    .launch =
-        [](const Call& c) {
-          scatter_add(c["input"], c.dim(), index_of_rows(c, c["source"]), c["source"], c["output"],
-                      c.stream);
-        },
-    .serves = "index_add(input, dim, index, source)",
-});
-
 }  // namespace
 }  // namespace tiletune::ops

@@ -6,16 +6,18 @@ namespace tiletune::ops::indexing {
 namespace {
 
 constexpr int from_zero = indexed_dim + 1;
-constexpr int input = from_zero + 1;
+constexpr int input_argument = from_zero + 1;
 
 Operand argument(int number) { return Operand::argument(number); }
 
 bool is_in_place(const Problem& p) {
-  return p.value(from_zero) == 0 && p.argument_count() <= input;
+  return p.value(from_zero) == 0 && p.argument_count() <= input_argument;
 }
 
 /// What the output starts as. Kernels do not read it if that is zeros.
-int start_of(const Problem& p) { return p.argument_count() > input ? input : table; }
+int start_of(const Problem& p) {
+  return p.argument_count() > input_argument ? input_argument : table;
+}
 
 DType total_type(const Problem& p) {
   const DType dtype = p.dtype(table);

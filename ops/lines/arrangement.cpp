@@ -86,21 +86,20 @@ TensorView repeated(const TensorView& tensor, DimSet missing, const Dims& sizes)
 
 int widest_vec(DType dtype) { return std::min(16 / size_of(dtype), 8); }
 
-void arrange(ArgumentList& arguments, DimSet along, unsigned per_line) {
-  const std::span<Argument> all = arguments.all();
+Arrangement::Arrangement(std::span<Argument> all, DimSet along) {
   const Dims order = order_in_memory(all[0].tensor);
-  const bool is_rows = order.empty() || has(along, static_cast<int>(order[order.size() - 1]));
+  is_rows_ = order.empty() || has(along, static_cast<int>(order[order.size() - 1]));
 
   MergedDims merged;
-  int row_dims = 0;
   for (const bool in_columns : {false, true}) {
-    row_dims = merged.sizes.size();
+    row_dims_ = merged.sizes.size();
     for (const std::int64_t dim : order) {
       const int inner = static_cast<int>(dim);
-      if ((has(along, inner) == is_rows) != in_columns) continue;
+      if ((has(along, inner) == is_rows_) != in_columns) continue;
       const std::int64_t size = all[0].tensor.sizes()[inner];
       merged.add(inner, size, [&](int outer) {
-        return merged.sizes.size() > row_dims && std::ranges::all_of(all, [&](const Argument& one) {
+        return merged.sizes.size() > row_dims_ &&
+               std::ranges::all_of(all, [&](const Argument& one) {
                  return !is_arranged(one) ||
                         one.tensor.strides()[outer] == one.tensor.strides()[inner] * size;
                });
@@ -114,19 +113,29 @@ void arrange(ArgumentList& arguments, DimSet along, unsigned per_line) {
                                : one.tensor.as_strided(merged.sizes,
                                                        merged.strides_from(one.tensor.strides()));
   }
-  const bool in_phase = is_rows && merged.sizes.size() == row_dims + 1 && are_in_phase(all);
+}
 
-  const auto across = [&](const Dims& dims) {
+TensorView Arrangement::edge_of(const TensorView& arranged, bool is_per_line) const {
+  const auto kept = [&](const Dims& dims) {
     const std::span every(dims.begin(), dims.end());
-    return Dims(is_rows ? every.first(row_dims) : every.subspan(row_dims));
+    return Dims(is_rows_ == is_per_line ? every.first(row_dims_) : every.subspan(row_dims_));
   };
+  return arranged.as_strided(kept(arranged.sizes()), kept(arranged.strides()));
+}
+
+void Arrangement::finish(ArgumentList& arguments, unsigned per_line, bool may_shift) const {
+  const std::span<Argument> all = arguments.all();
+  const bool in_phase =
+      may_shift && is_rows_ && all[0].tensor.rank() == row_dims_ + 1 && are_in_phase(all);
   for (int i = 0; per_line >> i != 0; ++i) {
-    TensorView& tensor = all[i].tensor;
-    if (has(per_line, i) && is_arranged(all[i]))
-      tensor = tensor.as_strided(across(tensor.sizes()), across(tensor.strides()));
+    if (has(per_line, i) && is_arranged(all[i])) all[i].tensor = edge_of(all[i].tensor);
   }
-  for (const int value : {int{is_rows}, row_dims, int{in_phase}})
+  for (const int value : {int{is_rows_}, row_dims_, int{in_phase}})
     arguments.add(Scalar(value), Argument::Role::keyed);
+}
+
+void arrange(ArgumentList& arguments, DimSet along, unsigned per_line) {
+  Arrangement(arguments.all(), along).finish(arguments, per_line, true);
 }
 
 }  // namespace tiletune::ops::lines

@@ -27,7 +27,9 @@ TensorView repeated(const TensorView& tensor, DimSet missing, const Dims& sizes)
 /// The most elements that a kernel moves at once.
 int widest_vec(DType dtype);
 
-/// An empty tensor of bool stands for one that a caller left out.
+/// Stands for a tensor that a caller left out, as in kernel_templates/lines/optional.cuh.
+inline TensorView absent() { return {nullptr, DType::boolean, {0}}; }
+
 inline bool is_absent(const TensorView& tensor) {
   return tensor.dtype() == DType::boolean && tensor.numel() == 0;
 }
@@ -43,5 +45,21 @@ inline constexpr int keyed_arguments = 3;
 /// The second is how many of the leading dimensions the rows count through. The third says whether
 /// rows start between vectors, and in every tensor at the same place.
 void arrange(ArgumentList& arguments, DimSet along, unsigned per_line);
+
+/// The same, in two steps, for a caller that has more to do between them. The first reorders and
+/// merges, and the second narrows and adds the keyed arguments.
+class Arrangement {
+ public:
+  Arrangement(std::span<Argument> all, DimSet along);
+
+  /// The first element of each line, or else the first line.
+  TensorView edge_of(const TensorView& arranged, bool is_per_line = true) const;
+  /// With `may_shift`, tiles may start between vectors' boundaries.
+  void finish(ArgumentList& arguments, unsigned per_line, bool may_shift) const;
+
+ private:
+  bool is_rows_;
+  int row_dims_ = 0;
+};
 
 }  // namespace tiletune::ops::lines

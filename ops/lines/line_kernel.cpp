@@ -1,14 +1,9 @@
-#include "ops/argument_list.h"
-#include "ops/checks.h"
-#include "ops/elementwise/iteration.h"
-#include "ops/lines/arrangement.h"
+#include "ops/lines/call.h"
 #include "ops/lines/plans.h"
 
 namespace tiletune {
 namespace ops::lines {
 namespace {
-
-constexpr int most_arguments = max_arguments - keyed_arguments;
 
 std::uint32_t bits_of(const Checks& check, const std::vector<int>& per_line) {
   std::uint32_t bits = 0;
@@ -33,7 +28,7 @@ KernelSpec with_plans(const Checks& check, KernelSpec kernel, const LineSpec& sp
     if (is_set_by_plans(name))
       check.fail("{} is a member of Config that the plans set; rename the constant", name);
   }
-  kernel.algorithms = algorithms_for(kernel.entry, spec);
+  kernel.algorithms = algorithms_for(kernel.entry, {spec});
   // The cache does not see the rules, and these decide them.
   kernel.name = check.op();
   kernel.source += fmt::format("\n// Lines: {} {} {}", static_cast<int>(spec.work),
@@ -41,51 +36,6 @@ KernelSpec with_plans(const Checks& check, KernelSpec kernel, const LineSpec& sp
   for (const auto& [name, value] : spec.constants)
     kernel.source += fmt::format(" {}={}", name, value);
   return kernel;
-}
-
-/// An argument as a tensor of the first one's sizes.
-TensorView expanded(const Checks& check, int index, const Argument& argument, const Dims& sizes,
-                    DimSet along, bool is_per_line) {
-  const TensorView& tensor = argument.tensor;
-  if (is_per_line) {
-    if (tensor.sizes() != sizes_across(sizes, along, tensor.rank() == sizes.size()))
-      check.fail("argument {} has sizes {}, and to have an element for each line must have {}",
-                 index, to_string(tensor.sizes()), to_string(sizes_across(sizes, along, false)));
-    return repeated(tensor, along, sizes);
-  }
-  if (argument.is_written() || !broadcasts_to(tensor.sizes(), sizes)) {
-    check.fail("argument {} has sizes {}, and must {} the first's, {}, or be listed in per_line",
-               index, to_string(tensor.sizes()), argument.is_written() ? "have" : "broadcast to",
-               to_string(sizes));
-  }
-  return tensor.as_strided(sizes, broadcast_strides(tensor, sizes));
-}
-
-/// Fills `list` with what the plans take. Returns false if there is nothing to do.
-bool prepare_call(const Checks& check, const Dims& dims, std::uint32_t per_line,
-                  std::span<const Argument> arguments, ArgumentList& list) {
-  if (arguments.empty() || arguments.size() > most_arguments || !arguments[0].is_tensor())
-    check.fail("it takes at most {} arguments, of which the first is a tensor", most_arguments);
-  if (per_line >> arguments.size() != 0)
-    check.fail("per_line names more arguments than the call's {}", arguments.size());
-  const TensorView& first = arguments[0].tensor;
-  const DimSet along = dim_set(check, dims, first.rank());
-  for (int i = 0; i < std::ssize(arguments); ++i) {
-    const Argument& argument = arguments[i];
-    const bool is_per_line = has(per_line, i);
-    if (!argument.is_tensor() || is_absent(argument.tensor) ||
-        (!is_per_line && argument.tensor.sizes() == first.sizes())) {
-      list.add(argument);
-      continue;
-    }
-    list.add(argument.role, expanded(check, i, argument, first.sizes(), along, is_per_line));
-    if (first.numel() == 0 && argument.is_written() && argument.tensor.numel() > 0)
-      check.fail("the lines of a tensor of sizes {} are empty, and so have no result",
-                 to_string(first.sizes()));
-  }
-  if (first.numel() == 0) return false;
-  arrange(list, along, per_line);
-  return true;
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "ops/lines/plans.h"
 
-#include "kernel_templates/lines/stage_abi.cuh"
-#include "ops/lines/tiling.h"
+#include "ops/lines/launches.h"
 
 namespace tiletune::ops::lines {
 namespace {
@@ -10,7 +9,6 @@ using namespace tiletune::lines;
 using Preference = std::optional<Config>;
 
 constexpr std::int64_t line_bytes = 128;
-constexpr std::int64_t in_flight_per_sm = 24 << 10;
 
 /// The rules of one algorithm, in terms of a problem's shape.
 struct Rules {
@@ -18,7 +16,7 @@ struct Rules {
   std::vector<Parameter> space;
   Tiling (*tiling)(const Shape&, const Config&);
   /// How many blocks share a line, or 0 if the candidate is not valid.
-  std::int64_t (*parts)(const Tiling&, const Config&, const Gpu&);
+  std::function<std::int64_t(const Tiling&, const Config&, const Gpu&)> parts;
   Preference (*prefer)(const Shape&, const Gpu&);
   /// One for each launch.
   std::vector<Stage> stages;
@@ -141,11 +139,13 @@ Rules with_look_back() {
           {looking_back}};
 }
 
+Parameter widths() { return {"width", {1, 2, 4, 8, 16, 32}, 8}; }
+
 std::vector<Parameter> streaming_space(Parameter sharing) {
   return {{"threads", {256, 512, 1024}, 512},
           vec_parameter(),
           {"each", {8, 16, 32}, 16},
-          {"width", {1, 2, 4, 8, 16, 32}, 8},
+          widths(),
           std::move(sharing)};
 }
 
@@ -196,8 +196,10 @@ Rules streaming() {
           {together}};
 }
 
-/// Few long lines are split to make `per_sm` blocks for each SM, and a second launch joins them.
-Rules splitting(LineWork work) {
+/// Few long lines are split to make `per_sm` blocks for each SM, and a further launch joins them.
+Rules splitting(const Task& task) {
+  std::vector<Stage> stages(task.passes ? task.passes->rounds : 1, summarizing);
+  stages.push_back(task.work == LineWork::reduce ? finishing : resuming);
   const auto parts = [](const Tiling& t, const Config& c, const Gpu& gpu) {
     const std::int64_t wanted = std::max<std::int64_t>(c["per_sm"] * gpu.sm_count / t.groups(), 1);
     const std::int64_t count = ceil_div(t.tiles(), ceil_div(t.tiles(), wanted));
@@ -210,61 +212,65 @@ Rules splitting(LineWork work) {
           streamed,
           parts,
           [](const Shape& s, const Gpu&) -> Preference { return usual_stream(s); },
-          {summarizing, work == LineWork::reduce ? finishing : resuming}};
+          stages};
 }
 
-/// How many blocks ahead a block prefetches: about the bytes that memory has in flight. It frees
-/// blocks that wait for each other from waiting for the slowest of their reads too.
-std::int64_t blocks_ahead(const Tiling& t, const Gpu& gpu) {
-  return ceil_div(in_flight_per_sm * gpu.sm_count, t.extent * t.lines * t.shape.element_bytes);
+/// A kernel that needs no total gives each tile a block.
+Rules in_tiles() {
+  return {"tiles",
+          {{"threads", {256, 512}}, vec_parameter(), {"each", {8, 16, 32}, 16}, widths()},
+          [](const Shape& s, const Config& c) {
+            Tiling tiling = streamed(s, c);
+            tiling.is_held = true;
+            return tiling;
+          },
+          [](const Tiling& t, const Config&, const Gpu&) {
+            return is_worth_streaming(t, 1) && t.tiles() < 1 << 27 ? t.tiles() : 0;
+          },
+          [](const Shape& s, const Gpu&) -> Preference { return usual_stream(s); },
+          {resuming}};
 }
 
-Plan make_plan(const std::string& entry, const LineSpec& spec, const Tiling& t, std::int64_t parts,
-               std::span<const Stage> stages, std::int64_t ahead) {
-  const std::int64_t blocks = t.groups() * parts;
-  const std::int64_t words = stages[0] == together ? 0
-                             : stages[0] == looking_back
-                                 ? 2 * blocks * t.shape.summary_bytes / 4
-                                 : ceil_div(blocks * t.lines * t.shape.summary_bytes, 8);
-  std::vector<Operand> operands;
-  operands.reserve(t.shape.operands + 1);
-  for (int i = 0; i < t.shape.operands; ++i) operands.push_back(Operand::argument(i));
-  operands.push_back(
-      Operand::scratch(0).as_strided({words == 0 ? 0 : size_of_a_part * parts}, {0}));
-
-  Plan plan{.scratch = {{DType::int64, {words}, stages[0] == looking_back}}};
-  for (const Stage stage : stages) {
-    const std::int64_t cluster = stage == together ? parts : 1;
-    const Tiling own = stage == finishing ? t.finishing() : t;
-    plan.launches.push_back({.entry = entry,
-                             .config = own.config()
-                                           .with(spec.constants)
-                                           .with({{"ahead", ahead},
-                                                  {"stage", stage},
-                                                  {"blocks", cluster},
-                                                  {"padding", t.lines}}),
-                             .grid = stage == finishing ? own.groups() : blocks,
-                             .cluster = cluster,
-                             .shared_bytes = t.parked_bytes(),
-                             .operands = operands});
-  }
-  return plan;
+/// The same plans with `per_sm` blocks for each SM, which walk through the groups of rows.
+Rules walking(Rules rules) {
+  rules.name = "walking_" + rules.name;
+  std::erase_if(rules.space, [](const Parameter& p) { return p.name == "prefetches"; });
+  rules.space.push_back({"per_sm", {1, 2, 3, 4, 6, 8}, 2});
+  rules.space.push_back({"looks_ahead", {1, 0}});
+  rules.parts = [parts = rules.parts](const Tiling& t, const Config& c, const Gpu& gpu) {
+    const std::int64_t blocks = t.shape.is_rows() ? parts(t, c, gpu) : 0;
+    // With no more groups than blocks, nothing is walked, and these choices change nothing.
+    const bool is_repeat = t.groups() * blocks <= gpu.sm_count
+                               ? c["per_sm"] > 1 || c["looks_ahead"] == 0
+                               : t.groups() * blocks <= gpu.sm_count * (c["per_sm"] - 1);
+    return is_repeat || c["per_sm"] * t.threads > 2048 ? 0 : blocks;
+  };
+  return rules;
 }
 
-Algorithm make_algorithm(const std::string& entry, const LineSpec& spec, const Rules& rules) {
+Algorithm make_algorithm(const std::string& entry, const Task& task, const Rules& rules) {
   const auto valid = [=](const Config& c, const Problem& p) {
-    const Shape shape(spec, p);
+    const Shape shape(task, p);
     const Tiling tiling = rules.tiling(shape, c);
     return tiling.is_sound() && rules.parts(tiling, c, p.gpu()) > 0;
   };
   const auto plan = [=](const Config& c, const Problem& p) {
-    const Shape shape(spec, p);
+    const Shape shape(task, p);
     const Tiling tiling = rules.tiling(shape, c);
-    const std::int64_t ahead = c.find("prefetches") == 1 ? blocks_ahead(tiling, p.gpu()) : 0;
-    return make_plan(entry, spec, tiling, rules.parts(tiling, c, p.gpu()), rules.stages, ahead);
+    return make_plan(entry, task, c, p, tiling, rules.parts(tiling, c, p.gpu()), rules.stages);
   };
   return {rules.name, rules.space, valid,
-          [=](const Problem& p) { return rules.prefer(Shape(spec, p), p.gpu()); }, plan};
+          [=](const Problem& p) { return rules.prefer(Shape(task, p), p.gpu()); }, plan};
+}
+
+/// Without walking, a sum across the lines needs scratch as large as the tensor. So such plans are
+/// left out of a large problem that a block can walk through.
+void yield_to_walking(Algorithm& algorithm, const Task& task) {
+  algorithm.valid = [valid = algorithm.valid, task](const Config& c, const Problem& p) {
+    const Shape s(task, p);
+    const bool can_walk = s.is_rows() && held_elements(s) * s.registers <= 32768;
+    return (!can_walk || s.length * s.count < 1 << 20) && valid(c, p);
+  };
 }
 
 }  // namespace
@@ -277,16 +283,27 @@ bool is_set_by_plans(std::string_view member) {
   return std::ranges::find(members, member) != members.end();
 }
 
-std::vector<Algorithm> algorithms_for(const std::string& entry, const LineSpec& spec) {
+std::vector<Algorithm> algorithms_for(const std::string& entry, const Task& task) {
   std::vector<Algorithm> algorithms;
+  const bool sums_places = task.passes && !task.passes->place_sums.empty();
+  const bool has_totals = !task.passes || task.passes->rounds > 0;
+  if (sums_places) algorithms.push_back(make_algorithm(entry, task, walking(in_a_block())));
+  if (sums_places && has_totals)
+    algorithms.push_back(make_algorithm(entry, task, walking(in_a_cluster())));
+
   const auto add = [&](const Rules& rules) {
-    algorithms.push_back(make_algorithm(entry, spec, rules));
+    algorithms.push_back(make_algorithm(entry, task, rules));
+    if (sums_places) yield_to_walking(algorithms.back(), task);
   };
   add(in_a_block());
-  if (spec.work != LineWork::reduce) add(in_a_cluster());
-  if (spec.work == LineWork::scan) add(with_look_back());
+  if (!has_totals) {
+    add(in_tiles());
+    return algorithms;
+  }
+  if (task.work != LineWork::reduce) add(in_a_cluster());
+  if (task.work == LineWork::scan) add(with_look_back());
   add(streaming());
-  add(splitting(spec.work));
+  add(splitting(task));
   return algorithms;
 }
 

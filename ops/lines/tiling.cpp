@@ -20,8 +20,8 @@ std::int64_t covered_length(const Shape& shape, std::int64_t vec) {
 
 }  // namespace
 
-Shape::Shape(const LineSpec& spec, const Problem& p)
-    : work(spec.work),
+Shape::Shape(const Task& task, const Problem& p)
+    : work(task.work),
       operands(p.argument_count() - keyed_arguments),
       element_bytes(size_of(p.dtype(0))) {
   axis = static_cast<int>(p.value(operands));
@@ -43,8 +43,12 @@ Shape::Shape(const LineSpec& spec, const Problem& p)
   }
   // A reduction holds its input as it was loaded.
   registers =
-      spec.tiles_held * (work == LineWork::reduce ? ceil_div(element_bytes, 4) : number_bytes / 4);
-  summary_bytes = spec.summary_size * number_bytes;
+      task.tiles_held * (work == LineWork::reduce ? ceil_div(element_bytes, 4) : number_bytes / 4);
+  summary_bytes = task.summary_size * number_bytes;
+  if (task.passes) {
+    registers = task.passes->registers;
+    summary_bytes = task.passes->summary_bytes;
+  }
 }
 
 bool Shape::suits_vec(std::int64_t vec) const {

@@ -7,7 +7,7 @@ namespace tiletune::ops::lines {
 
 /// What the rules need of a call that `arrange` made.
 struct Shape {
-  Shape(const LineSpec& spec, const Problem& p);
+  Shape(const Task& task, const Problem& p);
 
   bool is_rows() const { return axis == 1; }
   bool suits_vec(std::int64_t vec) const;

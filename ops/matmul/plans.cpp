@@ -210,11 +210,14 @@ Algorithm by_warps() {
 
 }  // namespace
 
-KernelSpec make_spec(std::string name, std::string source) {
+KernelSpec make_spec(std::string name, std::string source, bool is_tf32) {
+  std::vector algorithms{by_warpgroups(), by_warps()};
+  // It keeps every bit of its factors, and so would not match a reference that rounds them.
+  if (!is_tf32) algorithms.insert(algorithms.begin(), for_few_rows());
   return {.name = std::move(name),
           .source = std::move(source),
           .options = {"--minimal"},
-          .algorithms = {by_warpgroups(), by_warps()},
+          .algorithms = std::move(algorithms),
           // Hopper's candidates have so much in common that they might agree on a wrong result.
           .reference = [](const Problem& p) { return warp_plan(usual_for_warps(p), p); },
           .borrow = true};

@@ -43,6 +43,11 @@ template <class Config>
 __global__ void __launch_bounds__(Config::threads) matmul_add_parts(auto parts, auto y{1}) {{
   matmul::add_parts<Config>(parts, y, {2});
 }}
+
+template <class Config>
+__global__ void __launch_bounds__(Config::threads) matmul_few_rows(auto a, auto b, auto y{1}) {{
+  matmul::multiply_few_rows<Config>(a, b, y, {2});
+}}
 )",
                      generate_function(epilogue, typed, {&output, 1}), parameters, finish,
                      is_tf32 ? "tf32" : "full");

@@ -70,7 +70,8 @@ struct Record {
   /// The operators of PyTorch that `tiletune.enable` may replace with this one, separated by
   /// semicolons. Each says which of our parameters takes each of its arguments, as in
   /// "_softmax(input, dim, _)". `_` ignores one, and those that are left out must be at their
-  /// defaults. The results are PyTorch's in order, type and layout.
+  /// defaults. A first `*` spreads a list of tensors. The results are PyTorch's in order, type and
+  /// layout.
   std::string_view serves{};
   Gains gains = Gains::anywhere;
 };

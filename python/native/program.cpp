@@ -55,9 +55,13 @@ class Program final : public Operation {
     const bool is_recorded = operands.needs_gradient();
     if (is_recorded && (has_product_ || Torch::get()->is_transformed())) return {};
 
-    const auto [sizes, strides, dtypes] = fused_.results(operands.values());
+    const auto [sizes, strides, dtypes, each] = fused_.results(operands.values());
     Outputs outputs;
-    if (out.is_none()) {
+    if (!each.empty()) {
+      if (!out.is_none()) return {};
+      for (const TensorView& one : each)
+        outputs.add(operands.add_empty(one.sizes(), one.strides(), one.dtype()));
+    } else if (out.is_none()) {
       for (const DType dtype : dtypes) outputs.add(operands.add_empty(sizes, strides, dtype));
     } else if (outputs.add_given(operands, out, sizes)) {
       Torch::get()->mark_written(out);
@@ -73,9 +77,9 @@ class Program final : public Operation {
   std::vector<TensorView> results(Arguments described) const override {
     Operands operands(name_);
     for (const nb::handle argument : described) operands.add_described(argument);
-    const auto [sizes, strides, dtypes] = fused_.results(operands.values());
-    std::vector<TensorView> layouts;
-    for (const DType dtype : dtypes) layouts.emplace_back(nullptr, dtype, sizes, strides);
+    const Fused::Results found = fused_.results(operands.values());
+    std::vector<TensorView> layouts(found.dtypes.size());
+    for (std::size_t i = 0; i < layouts.size(); ++i) layouts[i] = found[i];
     return layouts;
   }
 

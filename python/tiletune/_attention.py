@@ -1,22 +1,10 @@
 """Attention."""
 
-from tiletune import _foreign
-from tiletune._load import HAS_TORCH
-from tiletune._operation import is_torch
+from tiletune._dropout import draw_seed
 from tiletune._operator import OPERATORS
 from tiletune._values import Tensor
 
-if HAS_TORCH:
-    import torch
-
 _ATTENTION = OPERATORS["scaled_dot_product_attention"]
-
-
-def _draw_seed(query: Tensor) -> Tensor:
-    """It is a tensor, so that checkpointing draws it again and a CUDA graph draws another."""
-    if is_torch([query]):
-        return torch.randint(2**62, [1], device=query.device)
-    return _foreign.random_seed(_ATTENTION.name, query)
 
 
 def scaled_dot_product_attention(
@@ -30,5 +18,5 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """As torch.nn.functional.scaled_dot_product_attention, for head sizes up to 256."""
-    seed = _draw_seed(query) if dropout_p else None
+    seed = draw_seed(_ATTENTION.name, [query]) if dropout_p else None
     return _ATTENTION(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa, seed)

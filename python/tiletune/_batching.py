@@ -65,6 +65,20 @@ class Broadcast(Structure):
         return min(ranks[left], ranks[right]) >= 2 and (batched[left] or batched[right])
 
 
+class AlongRows(Broadcast):
+    """That of an expression that also works along its last `dims` dimensions."""
+
+    def __init__(self, dims: int) -> None:
+        super().__init__()
+        self._dims = dims
+
+    def labels(self, arguments: Sequence[Any]) -> list[Labels]:
+        return [
+            [dim if dim is not None and dim < -self._dims else None for dim in labels]
+            for labels in super().labels(arguments)
+        ]
+
+
 class AlongDims(Structure):
     """That of an operator that works along the dimensions that one argument names, and whose
     tensors all have the same dimensions."""

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from tiletune._expression import Expression
+from tiletune._expression import Expression, Symbol
 from tiletune._load import is_compiling, native
 from tiletune._operation import entry, is_torch
 from tiletune._program import ELEMENTWISE, Program
@@ -108,6 +108,8 @@ def _cast_to(dtype: Any) -> Program:
 
 def to(input: Tensor, dtype: Any) -> Tensor:
     """As input.to(dtype, copy=True)."""
+    if isinstance(input, Symbol):
+        return input.to(dtype)
     return _cast_to(dtype).call((input,))
 
 

@@ -2,14 +2,24 @@
 
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
 
 from tiletune._load import native
-from tiletune._values import as_number, dtype_name
+from tiletune._values import as_number, is_array
 
 PRODUCTS = {"matmul": "full", "matmul_tf32": "tf32"}
 """The operators that are matrix products, each with its precision."""
+ALONG_ROWS = {
+    *("sum", "amax", "amin", "mean", "var", "softmax", "log_softmax", "layer_norm", "rms_norm"),
+    *("row_length", "sum_like", "spread_like", "drop_dims", "add_dims", "gradient_for"),
+}
+"""The operators whose `value` is the number of dimensions in a row: see ops/rows/expansion.h."""
+DRAWING = {"dropout", "alpha_dropout"}
 MAX_NODES = 2048
+
+FUSIBLE: dict[str, Callable[..., Any]] = {}
+"""By name, what a function or a method of PyTorch's does to a Symbol. _fusible.py fills it in."""
 
 
 class Node(NamedTuple):
@@ -17,7 +27,7 @@ class Node(NamedTuple):
     operands: tuple[int, ...]
     """The inputs are numbered first, and then the nodes."""
     value: Any = 0
-    """A constant's number, or the name of the type of a cast."""
+    """A constant's number, the name of the type of a cast, or the dimensions in a row."""
 
 
 class Expression(NamedTuple):
@@ -46,12 +56,12 @@ class Expression(NamedTuple):
         self, inputs: Sequence[Any], rewrite: Callable[..., "Symbol | None"] | None = None
     ) -> list[Any]:
         """Adds the nodes to the trace of `inputs`, and returns the outputs. `rewrite` takes a
-        node's operator and operands, and may give a symbol to stand in its place."""
+        node's operator, operands and value, and may give a symbol to stand in its place."""
         values = list(inputs)
         tracing = next(value.trace for value in inputs if isinstance(value, Symbol))
         for op, references, value in self.nodes:
             operands = [values[reference] for reference in references]
-            symbol = None if rewrite is None else rewrite(op, operands)
+            symbol = None if rewrite is None else rewrite(op, operands, value)
             values.append(tracing.emit(op, *operands, value=value) if symbol is None else symbol)
         return [values[output] for output in self.outputs]
 
@@ -69,6 +79,22 @@ class Trace:
         self.nodes: list[Node] = []
         self._limit = limit
         self._known: dict[str, Symbol] = {}
+        self._draws = 0
+
+    def draw(self, op: str, input: object, p: object) -> "Symbol":
+        """Dropout with a mask of its own. The trace's last input is the seed."""
+        self._draws += 1
+        return self.emit(op, input, p, self.inputs[-1], self._draws - 1)
+
+    def refuse(self, text: str) -> NoReturn:
+        raise native.Error(f"{self.name}: {text}")
+
+    def fusible(self, name: str, shown: str) -> Callable[..., Any]:
+        if name not in FUSIBLE:
+            self.refuse(
+                f"{shown} cannot be fused; compute it outside, and pass the result as an argument"
+            )
+        return FUSIBLE[name]
 
     def emit(self, op: str, *operands: object, value: Any = 0) -> "Symbol":
         """The node for this operation. A common subexpression gets the node that it already has."""
@@ -162,15 +188,59 @@ class Symbol:
     def __invert__(self) -> "Symbol":
         return self.trace.emit("where", self, False, True)
 
-    def to(self, dtype: Any) -> "Symbol":
-        return self.trace.emit("cast", self, value=dtype_name(dtype))
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        values = [*args, *(kwargs or {}).values()]
+        values += [x for value in values if isinstance(value, list | tuple) for x in value]
+        tracing = next(value.trace for value in values if isinstance(value, Symbol))
+        for value in values:
+            if is_array(value):
+                tracing.symbol(value)  # It says that the tensor is no argument.
+        name = function.__name__
+        return tracing.fusible(name, f"PyTorch's {name}")(*args, **kwargs or {})
 
-    def _refuse_to_transpose(self) -> None:
-        raise native.Error(
-            f"{self.trace.name}: an expression cannot transpose; pass w.T as the argument"
-        )
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in ("T", "mT"):
+            self.trace.refuse("an expression cannot transpose; pass w.T as the argument")
+        return partial(FUSIBLE.get(f"Tensor.{name}") or self.trace.fusible(name, f".{name}"), self)
 
-    T = mT = property(_refuse_to_transpose)
+    @property
+    def dtype(self) -> "TypeOf":
+        return TypeOf(self)
+
+    @property
+    def shape(self) -> "ShapeOf":
+        return ShapeOf(self)
+
+    def __getitem__(self, index: object) -> NoReturn:
+        self.trace.refuse("an expression cannot index; pass x[...] as the argument")
 
     def __bool__(self) -> bool:
-        raise native.Error(f"{self.trace.name}: an expression cannot branch on its data; use where")
+        self.trace.refuse("an expression cannot branch on its data; use where")
+
+
+class TypeOf:
+    """`x.dtype`, which is not known until a call."""
+
+    def __init__(self, owner: Symbol) -> None:
+        self.owner = owner
+
+    def __eq__(self, other: object) -> bool:
+        self.owner.trace.refuse("an expression is traced once, and cannot branch on a dtype")
+
+
+class ShapeOf:
+    """`x.shape`, of which only the last size can be used."""
+
+    def __init__(self, owner: Symbol) -> None:
+        self._owner = owner
+
+    def __getitem__(self, index: object) -> Any:
+        if index not in (-1, slice(-1, None)):
+            self._owner.trace.refuse("of a shape, an expression can use only [-1] and [-1:]")
+        length = self._owner.trace.emit("row_length", self._owner, value=1)
+        return length if index == -1 else [length]

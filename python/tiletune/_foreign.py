@@ -92,7 +92,7 @@ def uniform(name: str, like: Any, shape: Sequence[int]) -> Any:
 def random_seed(name: str, like: Any) -> Any:
     library = Library(name, [like])
     with library.device():
-        return library.module.random.randint(2**62, size=1, dtype="int64")
+        return library.module.random.randint(2**62, size=1, dtype="int64").reshape(())
 
 
 def run_kernel(

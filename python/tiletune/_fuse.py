@@ -1,10 +1,12 @@
-"""Expressions of the elementwise operators as single kernels."""
+"""Python functions of tensors as single kernels."""
 
 import inspect
 from collections.abc import Callable
 from typing import Any
 
-from tiletune._expression import Expression, trace
+from tiletune import _fusible
+from tiletune._dropout import draw_seed
+from tiletune._expression import DRAWING, Expression, Symbol, Trace
 from tiletune._load import native
 from tiletune._operation import with_python_numbers
 from tiletune._program import AutocastProgram
@@ -14,6 +16,8 @@ from tiletune._values import describe
 MAX_INPUTS = 12
 MAX_OUTPUTS = 4
 MAX_OPERATIONS = 128
+
+_fusible.fill_in()
 
 
 class Fused:
@@ -31,15 +35,15 @@ class Fused:
                 f"{name}: a fused function has from 1 to {MAX_INPUTS} plain parameters"
             )
 
-        def results(*inputs: Any) -> list[Any]:
-            result = function(*inputs)
-            self._gives_tuple = isinstance(result, tuple | list)
-            outputs = list(result) if self._gives_tuple else [result]
-            if not 0 < len(outputs) <= MAX_OUTPUTS:
-                raise native.Error(f"{name}: a fused function has from 1 to {MAX_OUTPUTS} results")
-            return outputs
-
-        self._program = AutocastProgram(trace(name, len(parameters), results, MAX_OPERATIONS))
+        tracing = Trace(name, len(parameters) + 1, MAX_OPERATIONS)
+        *inputs, seed = tracing.inputs
+        result = function(*inputs)
+        self._gives_tuple = isinstance(result, tuple | list)
+        outputs = list(result) if self._gives_tuple else [result]
+        if not 0 < len(outputs) <= MAX_OUTPUTS:
+            raise native.Error(f"{name}: a fused function has from 1 to {MAX_OUTPUTS} results")
+        draws = seed.index in tracing.needed_by([tracing.symbol(y).index for y in outputs])
+        self._program = AutocastProgram(tracing.finish(outputs, range(len(inputs) + draws)))
 
     def __deepcopy__(self, memo: object) -> "Fused":
         return self  # It never changes, and so a copy of a model need not tune or load again.
@@ -55,14 +59,26 @@ class Fused:
         self._program = AutocastProgram(Expression.parse(text))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if kwargs or len(args) != len(self._program.parameters):
+        program = self._program
+        if kwargs or len(args) + program.draws != len(program.parameters):
             args = self._bind(args, kwargs)
-        result = self._program(*args)
+        result = self._with_seed(args) if program.draws else program(*args)
         return (result,) if self._gives_tuple and not isinstance(result, tuple) else result
+
+    def _with_seed(self, args: tuple[Any, ...]) -> Any:
+        tracing = next((x.trace for x in args if isinstance(x, Symbol)), None)
+        if tracing is None:
+            return self._program(*args, draw_seed(self._program.name, args))
+
+        def draw_anew(op: str, operands: list[Any], _: Any) -> Symbol | None:
+            return tracing.draw(op, *operands[:2]) if op in DRAWING else None
+
+        results = self._program.expression.inline([*args, 0], draw_anew)
+        return results[0] if len(results) == 1 else tuple(results)
 
     def source(self, *args: Any, **kwargs: Any) -> str:
         """The CUDA source that a call with arguments of these types compiles."""
-        arguments = with_python_numbers(self._bind(args, kwargs))
+        arguments = with_python_numbers(self._bind(args, kwargs)) + (0,) * self._program.draws
         return self._program.compiled.source(tuple(map(describe, arguments)))
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -72,10 +88,11 @@ class Fused:
 
 
 def fuse(function: Callable[..., Any]) -> Fused:
-    """Traces a function of tiletune's elementwise operators, once, into one tuned kernel.
+    """Traces a function, once, into one tuned kernel. Autograd works through it.
 
-    Its arguments are tensors, which broadcast together, or numbers, which may change from call to
-    call at no cost. It may return several results. Autograd works through it. Two of
-    its arguments may meet in a `matmul`, whose epilogue the rest then is.
+    It may use elementwise operators, dropout, and reductions, softmax and norms along the last
+    dimensions, in tiletune's spelling or PyTorch's. Its arguments are tensors, which broadcast
+    together, or numbers, which may change from call to call at no cost. It may return several
+    results. Two of its arguments may meet in a `matmul`, whose elementwise epilogue the rest is.
     """
     return Fused(function)

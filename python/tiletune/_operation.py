@@ -3,7 +3,7 @@
 import inspect
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -100,13 +100,17 @@ class Operation(ABC):
         return step
 
 
-def entry(operation: Operation, tuple_type: type | None = None) -> Callable[[Function], Function]:
+def entry(
+    operation: Operation, tuple_type: type | None = None, renamed: Mapping[str, str] | None = None
+) -> Callable[[Function], Function]:
     """For an operator's public function. A call on plain tensors that passes only parameters of
-    `operation` then goes straight to native code, and the function's body must mean the same."""
+    `operation` then goes straight to native code, and the function's body must mean the same.
+    `renamed` gives the operation's names for parameters that the function calls otherwise."""
 
     def decorate(function: Function) -> Function:
         parameters = inspect.signature(function).parameters.values()
         slots = {"out": -1} | {name: slot for slot, name in enumerate(operation.parameters)}
+        slots |= {own: slots[name] for own, name in (renamed or {}).items()}
         defaults = {
             slots[p.name]: p.default
             for p in parameters

@@ -5,6 +5,7 @@ from typing import Any
 
 from tiletune import _foreign
 from tiletune._batching import AlongDims, AlongLast, Broadcast, Structure
+from tiletune._expression import Symbol
 from tiletune._load import HAS_TORCH, native
 from tiletune._operation import Arguments, Operation, needs_gradient
 from tiletune._values import is_array
@@ -84,6 +85,11 @@ class Operator(Operation):
         return arguments
 
     def _take_over(self, arguments: Arguments, outs: Sequence[Any]) -> Sequence[Any]:
+        if symbols := [x for x in arguments if isinstance(x, Symbol)]:
+            if outs:
+                raise native.Error(f"{self.name}: out= cannot be used inside fuse")
+            shown = arguments[: len(arguments) - len(self.internal_slots)]
+            return [symbols[0].trace.fusible(self.name, self.name)(*shown)]
         for kind, value, is_optional in zip(self._kinds, arguments, self._optional, strict=True):
             if kind == "Tensor" and not is_array(value) and not (value is None and is_optional):
                 _foreign.refuse_unusable_torch(self.name, [value])

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from tiletune._batching import Broadcast
-from tiletune._expression import PRODUCTS, Expression, Symbol, Trace, trace
+from tiletune._batching import AlongRows, Broadcast, Structure
+from tiletune._expression import ALONG_ROWS, DRAWING, PRODUCTS, Expression, Symbol, Trace, trace
 from tiletune._load import HAS_TORCH, native
 from tiletune._operation import Arguments, Operation, is_torch, needs_gradient
 from tiletune._operator import OPERATORS
@@ -15,8 +15,12 @@ if HAS_TORCH:
     import torch
 
     from tiletune import _tensors
+    from tiletune._torch_private import has_autocast_rule
 
 _AUTOCAST_TO_FLOAT32 = {record.name for record in native.elementwise_records() if record.autocasts}
+_AUTOCAST_TO_FLOAT32 |= {"sum", "softmax", "log_softmax", "layer_norm"}
+if HAS_TORCH and has_autocast_rule("rms_norm"):
+    _AUTOCAST_TO_FLOAT32.add("rms_norm")
 
 
 class Program(Operation):
@@ -30,9 +34,16 @@ class Program(Operation):
         self.factors = products[0].operands if products else ()
         self.text = expression.text()
         self.compiled = native.Program(self.text, name, input_count, nodes, outputs)
-        super().__init__(
-            name, self.compiled, parameters or [""] * input_count, Broadcast(self.factors)
-        )
+        used = {node.op for node in nodes}
+        self.draws = bool(used & DRAWING)
+        self.changes_ranks = bool(used & {"drop_dims", "add_dims"})
+        structure: Structure = Broadcast(self.factors)
+        # A batch would change the positions that dropout counts, and the rows that are summed.
+        if self.draws or self.changes_ranks or "gradient_for" in used:
+            structure = Structure()
+        elif used & ALONG_ROWS:
+            structure = AlongRows(next(node.value for node in nodes if node.op in ALONG_ROWS))
+        super().__init__(name, self.compiled, parameters or [""] * input_count, structure)
         self.result_count = len(outputs)
         if products:
             self._precision = PRODUCTS[products[0].op]
@@ -73,7 +84,7 @@ def _epilogue_of(expression: Expression) -> tuple[Program | None, list[int]]:
     """What follows the product, if anything; and which of the inputs it takes after the product."""
     tracing = Trace(expression.name, expression.input_count + 1)
     *inputs, product = tracing.inputs
-    (output,) = expression.inline(inputs, lambda op, _: product if op in PRODUCTS else None)
+    (output,) = expression.inline(inputs, lambda op, *_: product if op in PRODUCTS else None)
     others = sorted(i for i in tracing.needed_by([output.index]) if i < product.index)
     if output is product:
         return None, others
@@ -100,11 +111,13 @@ class AutocastProgram(Program):
 
 
 def _with_widened_operands(expression: Expression) -> Expression:
-    def widen(op: str, operands: Sequence[Symbol]) -> Symbol | None:
+    def widen(op: str, operands: Sequence[Symbol], value: Any) -> Symbol | None:
         if op not in _AUTOCAST_TO_FLOAT32:
             return None
         tracing = operands[0].trace
-        return tracing.emit(op, *[tracing.emit("widen", operand) for operand in operands])
+        return tracing.emit(
+            op, *[tracing.emit("widen", operand) for operand in operands], value=value
+        )
 
     return trace(expression.name, expression.input_count, lambda *x: expression.inline(x, widen))
 

@@ -15,7 +15,7 @@ def _gain_us(row: Row) -> float:
 def _cells(row: Row) -> list[str]:
     theirs, ours = row["pytorch_us"], row["tiletune_us"]
     times = [f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.2f}x"] if ours else ["", "", ""]
-    operator = row["operator"].removeprefix("aten::")
+    operator = row["operator"].partition("::")[2]
     side = "tiletune" if row["ours"] else "PyTorch"
     status, _, refusal = row["status"].partition(": ")
     problem = f"{row['problem']} ({refusal})" if refusal else row["problem"]

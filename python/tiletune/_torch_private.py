@@ -66,9 +66,9 @@ def parameters_of(op: Overload) -> list[Any]:
     return op._schema.arguments
 
 
-def overloads_named(name: str) -> dict[str, Overload]:
-    """Those overloads of an operator of ATen that the dispatcher knows, by their names."""
-    if (packet := getattr(torch.ops.aten, name, None)) is None:
+def overloads_named(name: str, namespace: str = "aten") -> dict[str, Overload]:
+    """Those overloads of an operator that the dispatcher knows, by their names."""
+    if (packet := getattr(getattr(torch.ops, namespace), name, None)) is None:
         return {}
     every = {overload: getattr(packet, overload) for overload in packet.overloads()}
     return {key: op for key, op in every.items() if torch._C._dispatch_has_kernel(op.name())}
@@ -95,9 +95,14 @@ def direct_call(op: Overload, key: str) -> Callable[..., Any]:
     return partial(op._op_dk, getattr(torch._C.DispatchKey, key))
 
 
+def saved_tensor_hooks() -> Any:
+    """The two functions that pack and unpack what autograd saves, or None."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True)
+
+
 def checkpoint_in_force() -> object | None:
     """Inside activation checkpointing, an object that lives until its backward pass is over."""
-    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    hooks = saved_tensor_hooks()
     is_checkpoint = hooks and getattr(hooks[0], "__module__", "") == "torch.utils.checkpoint"
     return hooks[0] if is_checkpoint else None
 

@@ -65,7 +65,7 @@ TEST_F(TuneOffline, TunesTheOperatorsThatWorkAlongLines) {
     {"name": "cumsum", "op": "cumsum", "args": {"dim": 0}, "inputs": [{"shape": [2], "dtype": "bool"}]},
     {"name": "norm", "op": "rms_norm", "args": {"backward": true},
      "inputs": [{"shape": [2, 2], "dtype": "half"}, {"shape": [2], "dtype": "half"}]}])");
-  EXPECT_THAT(outcome.output, HasSubstr("6 tuned, 0 reused, 0 failed")) << outcome.errors;
+  EXPECT_THAT(outcome.output, HasSubstr("5 tuned, 0 reused, 0 failed")) << outcome.errors;
   EXPECT_THAT(run({"list"}).output,
               AllOf(HasSubstr("out float64[3]"), HasSubstr("in bool[2], out int64[2]")));
 }

@@ -125,6 +125,21 @@ TEST_F(Matmul, EveryCandidateIsRightOnABroadcastBatchWithAnEpilogue) {
       {"wgmma"});
 }
 
+TEST_F(Matmul, EveryCandidateIsRightOnFewRowsAndOnFewColumns) {
+  Factors f({3, 2100}, {2100, 9}, {3, 9}, DType::bfloat16, Strides::contiguous, Strides::reversed);
+  const Array bias = random_array({9}, DType::float32, Strides::contiguous, 3);
+  const Values biases = bias.read();
+  for (std::size_t i = 0; i < f.expected.size(); ++i) f.expected[i] += biases[i % 9];
+  EXPECT_THAT(f.expect_candidates(pretended(80, 1), [&] { assign(f.y, matmul(f.a, f.b) + bias); }),
+              AllOf(HasSubstr("few_rows"), HasSubstr("across=256")));
+
+  restart(Mode::default_plan);
+  const Factors turned({600, 130}, {130, 2}, {600, 2}, DType::float32, Strides::padded,
+                       Strides::reversed);
+  matmul(turned.a, turned.b, turned.y);
+  EXPECT_TRUE(is_close_product(turned.y, turned.expected, 130));
+}
+
 TEST_F(Matmul, EveryCandidateIsRightInAnyOrderOfTiles) {
   const Factors f({150, 3}, {3, 20}, {150, 20}, DType::float64);
   const std::string names = f.expect_candidates(pretended(80, 4));
@@ -200,6 +215,13 @@ TEST_F(Matmul, RoundsFloat32FactorsOnlyOnRequest) {
   const Factors f({40, 24}, {24, 40}, {40, 40}, DType::float32, Strides::reversed);
   matmul_tf32(f.a, f.b, f.y);
   EXPECT_TRUE(all_close(f.y.read(), f.expected, 0, 24 * 0x1p-10));
+
+  // The default plan must round as the reference does, also where few_rows would suit.
+  const Tensor row = tensor_of({1, 128}, DType::float32, Values(128, 1 + 0x1p-12));
+  const Tensor ones = tensor_of({600, 128}, DType::float32, Values(600UL * 128, 1));
+  const Tensor sums({1, 600});
+  matmul_tf32(row, ones.as_strided({128, 600}, {1, 128}), sums);
+  EXPECT_EQ(sums.read<double>()[0], gpu_under_test().sm == 75 ? 128 + 0x1p-5 : 128);
 }
 
 TEST_F(Matmul, AnEpilogueSeesTheUnroundedSumAndMayWorkInPlace) {

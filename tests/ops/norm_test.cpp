@@ -98,9 +98,21 @@ TEST_F(Norms, EveryCandidateGivesTheInputsGradient) {
 }
 
 TEST_F(Norms, EveryCandidateGivesTheWeightsGradients) {
-  const NormCase c(random_array({700, 24}, DType::float32), 1, true);
+  const NormCase c(random_array({700, 24}, DType::float32, Strides::reversed), 1, true);
   expect_every_candidate([&] { c.backwards({.weight = c.dweight, .bias = c.dbias}); },
                          {{c.dweight, c.dweights, 0, 5e-5}, {c.dbias, c.dbiases, 0, 5e-5}});
+}
+
+TEST_F(Norms, EveryCandidateGivesAllTheGradientsInOnePass) {
+  std::set<std::string> algorithms;
+  for (const Dims& sizes : {Dims{300, 24}, Dims{3, 4100}}) {
+    const NormCase c(random_array(sizes, DType::float32), 1, true);
+    algorithms.merge(expect_every_candidate([&] { c.backwards({c.y, c.dweight, c.dbias}); },
+                                            {{c.y, c.dxs, 1e-6, 1e-6},
+                                             {c.dweight, c.dweights, 0, 5e-5},
+                                             {c.dbias, c.dbiases, 0, 5e-5}}));
+  }
+  EXPECT_THAT(algorithms, testing::IsSupersetOf({"walking_block", "walking_cluster", "split"}));
 }
 
 TEST_F(Norms, AgreeWithLoopsOnRandomLayoutsAndTypes) {

@@ -23,6 +23,11 @@ def randn(*shape, dtype=torch.float32, seed=0, requires_grad=False):
     return values.to(DEVICE, dtype).requires_grad_(requires_grad)
 
 
+def sample_inputs(op, dtype, requires_grad=False):
+    """An OpInfo's own method of this name searches the stack at each call, which is slow."""
+    return op.sample_inputs_func(op, DEVICE, dtype, requires_grad)
+
+
 def tensor(values, dtype=torch.float32):
     return torch.tensor(values, dtype=dtype, device=DEVICE)
 
@@ -71,5 +76,5 @@ def enabled(force=True):
 
 
 def taken_over():
-    """The operators of PyTorch that have run our kernels, without `aten::`."""
-    return {r["operator"].removeprefix("aten::") for r in tiletune.replacements() if r["ours"]}
+    """The operators of PyTorch that have run our kernels, without their namespace."""
+    return {r["operator"].partition("::")[2] for r in tiletune.replacements() if r["ours"]}

@@ -83,6 +83,12 @@ def test_huge_scores_choose_one_value_and_give_finite_gradients():
     assert all(gradient.isfinite().all() for gradient in gradients)
 
 
+def test_a_lone_key_gives_no_gradient_to_the_scores():
+    _, of_query, of_key, _ = step(ours, inputs(1, 2, 2, 20, 1, 16))
+    assert not of_query.any()
+    assert not of_key.any()
+
+
 def test_is_causal_is_aligned_to_the_top_left():
     zeros = tensor([[0], [0], [0]])
     result = ours(zeros[:2], zeros, tensor([[1], [2], [6]]), is_causal=True)
@@ -264,7 +270,9 @@ def test_under_enable_a_result_may_get_no_gradient():
         backward = staticmethod(lambda context, grad: None)
 
     q, k, v = (x.requires_grad_() for x in inputs(2, 2, 2, 70, 70, 32))
-    result = Blocking.apply(theirs(q, k, v))
+    # PyTorch's own cuDNN kernel does not check for a missing gradient, with or without us.
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        result = Blocking.apply(theirs(q, k, v))
     with enabled():
         result.backward(torch.ones_like(result))
     assert q.grad is None or not q.grad.any()

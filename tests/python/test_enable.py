@@ -56,7 +56,7 @@ def test_a_transformer_trains_as_it_does_without():
     torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-5)
     assert taken_over() >= {
         *("native_layer_norm", "native_layer_norm_backward", "mm", "bmm", "addmm", "index_select"),
-        *("_softmax", "_softmax_backward_data", "_log_softmax", "_log_softmax_backward_data"),
+        *("_softmax", "_softmax_backward_data", "_log_softmax", "cross_entropy_backward"),
         *(("_fused_rms_norm", "_fused_rms_norm_backward") if ON_GPU else ()),
     }
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from support import DEVICE, ON_GPU, enabled, randn, taken_over
+from support import DEVICE, ON_GPU, enabled, randn, sample_inputs, taken_over
 from tiletune._takeover.services import services
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
@@ -27,12 +27,14 @@ def family_of(service):
     name = service.op.overloadpacket.__name__
     if name.startswith("_scaled_dot_product"):
         return ATTENTION
-    return re.sub(r"^(_fused_|native_|_)|(_backward|_backward_data|_)$", "", name)
+    return re.sub(
+        r"^(_fused_|native_|_)|(_forward|_dense_backward|_backward|_backward_data|_)$", "", name
+    )
 
 
 HOOKED = defaultdict(set)
 for one in services(DEVICE.upper()):
-    HOOKED[family_of(one)].add(one.op.name().removeprefix("aten::"))
+    HOOKED[family_of(one)].add(one.op.name().partition("::")[2])
 
 
 def infos_of(family):
@@ -133,10 +135,10 @@ def trials_of(family):
     needs_gradients = any("backward" in name for name in HOOKED[family])
     for op in infos_of(family):
         for dtype in (dtype for dtype in DTYPES if dtype in op.supported_dtypes(DEVICE)):
-            for sample in op.sample_inputs(DEVICE, dtype):
+            for sample in sample_inputs(op, dtype):
                 variants = [sample, sample.noncontiguous()]
                 if scales := sample.kwargs.keys() & {"alpha", "beta"}:
-                    # Calls with these are left to PyTorch.
+                    # Elementwise calls with these are left to PyTorch.
                     variants.append(sample.transform(lambda x: x))
                     variants[-1].kwargs = {
                         k: v for k, v in sample.kwargs.items() if k not in scales
@@ -152,12 +154,16 @@ def test_agrees_with_pytorch(family, record_property):
     trials = list(trials_of(family))
     random.Random(family).shuffle(trials)
     # PyTorch's public functions have no way to ask for these.
-    wanted = {name for name in HOOKED[family] if not re.search(r"backward.*\.", name)}
-    reached, counts = set(), defaultdict(int)
+    wanted = {name for name in HOOKED[family] if not re.search(r"(backward|forward).*\.", name)}
+    reached, counts, tries = set(), defaultdict(int), defaultdict(int)
     for way, op, sample in trials:
         if not RUN_ALL and counts[way] >= (SHARE if wanted <= reached else SHARE + 1):
             continue
+        # Some ways never reach the family's own hooks, as with embedding's forward pass.
+        if not RUN_ALL and wanted <= reached and tries[way] >= 4 * SHARE:
+            continue
         compare(way, op, sample)
+        tries[way] += 1
         counts[way] += bool(ran := taken_over() & HOOKED[family])
         reached |= ran
     assert wanted <= reached

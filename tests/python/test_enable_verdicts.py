@@ -190,7 +190,7 @@ def test_calls_that_cannot_gain_are_not_tuned(clock):
 
 
 def is_hooked(name):
-    return "hook.py" in torch._C._dispatch_dump(f"aten::{name}")
+    return "override.py" in torch._C._dispatch_dump(f"aten::{name}")
 
 
 @pytest.fixture

@@ -86,6 +86,16 @@ def test_an_expression_in_a_workload_has_the_key_of_pythons(tuning, tmp_path):
     assert tuning()["reused"] == 1
 
 
+def test_a_formula_along_rows_has_the_key_of_pythons(tuning, tmp_path):
+    inputs = [{"name": "x", "shape": [3, 5], "dtype": "float"}]
+    case = {"name": "f", "op": "fuse", "args": {"expression": "x - mean(x)"}, "inputs": inputs}
+    (tmp_path / "w.json").write_text(json.dumps([case]))
+    tune_offline("run", tmp_path / "w.json", "--max-candidates", "1")
+    tiletune.configure(mode="strict")
+    tiletune.fuse(lambda x: x - x.mean(-1, keepdim=True))(randn(3, 5))
+    assert tuning()["reused"] == 1
+
+
 def spec(*shape, **rest):
     return {"shape": shape, "dtype": "float32"} | rest
 
@@ -97,6 +107,11 @@ TRAINED = {
     "matmul_bias_gelu": ([spec(4, 8), spec(8, 8, layout="transposed"), spec(8)], {}),
     "matmul": ([spec(2, 4, 8, constant=True), spec(8, 8)], {}),
     "layer_norm": ([spec(4, 8), spec(8, constant=True), spec(8)], {}),
+    "add_rms_norm": ([spec(4, 8), spec(4, 8), spec(8)], {}),
+    "dropout": ([spec(4, 8)], {"p": 0.25}),
+    "cross_entropy": ([spec(4, 8), INDEX | {"shape": [4]}], {}),
+    "embedding": ([INDEX, spec(8, 4)], {}),
+    "rotary": ([spec(2, 4, 8), spec(4, 8, constant=True), spec(4, 8, constant=True)], {}),
     "mean": ([spec(4, 8)], {"dim": 1}),
     "amax": ([spec(4, 8)], {"dim": 1}),
     "scatter_add": ([spec(4, 8), INDEX, spec(4, 8)], {"dim": 1}),
@@ -110,7 +125,7 @@ def test_a_case_that_trains_leaves_a_training_step_no_miss(op, restore_settings,
     tune_offline("run", tmp_path / "w.json", "--max-candidates", "1")
     tiletune.configure(mode="strict")
     check(case, cases.ours(case), [cases.make_input(one, DEVICE) for one in case["inputs"]])
-    assert tuning()["reused"] >= 2
+    assert tuning()["reused"] >= (1 if op == "dropout" else 2)
 
 
 def test_a_strategy_in_python_chooses_what_is_tried(restore_settings, tuning):

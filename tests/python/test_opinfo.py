@@ -9,7 +9,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 import tiletune
-from support import DEVICE, ON_GPU, randn
+from support import DEVICE, ON_GPU, randn, sample_inputs
 
 DTYPES = [
     torch.float32,
@@ -30,8 +30,16 @@ SHARE = 2
 GRADIENT_SHARE = 1
 
 ROUNDS_ON_THE_WAY = {"scatter_add", "cumsum", "log_softmax", "nn.functional.multilabel_margin_loss"}
+ROUNDS_ON_THE_WAY |= {
+    "index_add",
+    "scatter_reduce",
+    "nn.functional.cross_entropy",
+    "nn.functional.nll_loss",
+}
+PRODUCTS = {"matmul", "mm", "bmm", "addmm", "addmv", "linear"}
 
 OURS = {name: getattr(tiletune, name) for name in tiletune.__all__} | {
+    "embedding": lambda weight, index, **options: tiletune.embedding(index, weight, **options),
     "where": lambda input, condition, other: tiletune.where(condition, input, other),
 }
 OPERATORS = {
@@ -46,10 +54,18 @@ def exclusion(op, sample):
     draws = sample.kwargs.get("_random_samples")
     if draws is not None and not ((draws >= 0) & (draws < 1)).all():
         return "we clamp a pool's samples to [0, 1], and PyTorch does not"
-    if op.name == "matmul" and not sample.input.is_floating_point():
-        return "matmul is for floats, as PyTorch's is on CUDA"
-    if sample.kwargs.get("dropout_p"):
+    name = op.name.removeprefix("nn.functional.")
+    if name in PRODUCTS and not sample.input.is_floating_point():
+        return "products are for floats, as PyTorch's are on CUDA"
+    draws = name.endswith("dropout") and sample.kwargs.get("training", name == "dropout")
+    if sample.kwargs.get("dropout_p") or (draws and 0 < sample.kwargs.get("p", 0.5) < 1):
         return "our dropout draws other bits than PyTorch's"
+    if name == "embedding" and (sample.kwargs.get("max_norm") or sample.kwargs.get("sparse")):
+        return "embedding neither changes its weight nor gives a sparse gradient"
+    if name == "linear_cross_entropy" and (
+        sample.args[0].ndim != 2 or sample.kwargs.get("options")
+    ):
+        return "linear_cross_entropy takes a matrix, and chooses its own chunks"
     if op.name == "where" and sample.args[0].dtype != torch.bool:
         return "PyTorch has deprecated conditions that are not bool"
     return None
@@ -60,13 +76,18 @@ def widened(value):
     return value.float() if narrow else value
 
 
-def compare_product(a, b):
+def compare_product(op, sample):
     """With float64, since two orders of one sum differ by a share of its terms' size."""
-    got = tiletune.matmul(a, b)
-    expected, terms = a.double() @ b.double(), a.double().abs() @ b.double().abs()
+    a = sample.input
+    got = OURS[op.name.removeprefix("nn.functional.")](a, *sample.args, **sample.kwargs)
+    wide = [x.double() for x in (a, *sample.args)]
+    expected = op(*wide, **sample.kwargs)
+    terms = op(*map(abs, wide), **{name: abs(value) for name, value in sample.kwargs.items()})
     assert (got.dtype, got.shape) == (a.dtype, expected.shape)
     step = torch.finfo(torch.promote_types(a.dtype, torch.float32)).eps
-    bound = torch.finfo(a.dtype).eps * expected.abs() + 4 * step * terms
+    # Below the least normal number, a type's steps stop shrinking.
+    bound = torch.finfo(a.dtype).eps * expected.abs().clamp(torch.finfo(a.dtype).tiny)
+    bound += 4 * step * terms
     assert ((got - expected).abs() <= bound).all()
 
 
@@ -86,13 +107,13 @@ def compare(op, sample):
     if op.name.endswith("attention"):
         compare_attention(op, sample)
         return
-    if op.name == "matmul":
-        compare_product(sample.input, *sample.args)
+    if op.name.removeprefix("nn.functional.") in PRODUCTS:
+        compare_product(op, sample)
         return
     expected = op(sample.input, *sample.args, **sample.kwargs)
     if sample.kwargs.keys() & {"rounding_mode", "alpha"} or op.name in ROUNDS_ON_THE_WAY:
         # Here PyTorch rounds 16-bit steps along the way. We compute in float32 and round once.
-        options = dict(sample.kwargs)
+        options = {name: widened(value) for name, value in sample.kwargs.items()}
         input = sample.input
         if options.get("dtype") in (torch.float16, torch.bfloat16):
             input = input.to(options.pop("dtype"))
@@ -152,7 +173,7 @@ def compare_gradients(op, sample, reference_device):
 
 
 def samples_of(op, dtype, requires_grad=False):
-    for sample in op.sample_inputs(DEVICE, dtype, requires_grad=requires_grad):
+    for sample in sample_inputs(op, dtype, requires_grad):
         yield sample
         yield sample.noncontiguous()
 

@@ -190,3 +190,9 @@ def test_a_checkpoint_is_seen_and_lives_until_its_backward_pass():
     assert (len(seen), private.checkpoint_in_force()) == (1, None)
     y.backward()
     assert not seen
+
+
+def test_hooks_on_saved_tensors_are_seen():
+    hooks = torch.clone, torch.detach
+    seen = inside(torch.autograd.graph.saved_tensors_hooks(*hooks), private.saved_tensor_hooks)
+    assert (seen, private.saved_tensor_hooks()) == (hooks, None)

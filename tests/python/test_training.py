@@ -14,6 +14,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import tiletune
+from compare.cases import WITHOUT_A_NAMESAKE
 from support import DEVICE, randn, tensor
 from tiletune._load import native
 
@@ -26,6 +27,8 @@ PYTORCH = SimpleNamespace(
         "to": lambda x, dtype: x.to(dtype, copy=True),
         "copy_": torch.Tensor.copy_,
         "scatter_add_": torch.Tensor.scatter_add_,
+        "rotary": WITHOUT_A_NAMESAKE["rotary"],
+        "linear_cross_entropy": WITHOUT_A_NAMESAKE["linear_cross_entropy"],
     }
 )
 INDEX = tensor([[0, 2, 1, 1]] * 4, torch.int64)
@@ -55,6 +58,24 @@ OPERATORS = {name for name in tiletune.__all__ if getattr(PYTORCH, name)} - {"__
 CALLS = {name: usual_call(name) for name in sorted(OPERATORS - WITHOUT_GRADIENT)} | {
     "add scaled": binary("add", alpha=2),
     "add broadcast": lambda t, a, b: t.add(a[None], b),
+    "addmm": lambda t, a, b: t.addmm(b, a, b, alpha=2),
+    "addmv": lambda t, a, b: t.addmv(b[0], a, b[1], beta=3),
+    "alpha_dropout": unary("alpha_dropout", 0.5, False),
+    "bmm": lambda t, a, b: t.bmm(a[None], b[None]),
+    "cat": lambda t, a, b: t.cat([a, b], 1),
+    "cross_entropy": unary("cross_entropy", INDEX[0], label_smoothing=0.1),
+    "dropout": lambda t, a, b: t.dropout(a, 1.0) + b,
+    "embedding": lambda t, a, b: t.embedding(INDEX, a, 2),
+    "index_add": lambda t, a, b: t.index_add(b, 1, INDEX[0], a, alpha=2),
+    "index_select": unary("index_select", 0, INDEX[0]),
+    "linear": lambda t, a, b: t.linear(a, b, b[0]),
+    "linear_cross_entropy": lambda t, a, b: t.linear_cross_entropy(a, b, INDEX[0]),
+    "mm": binary("mm"),
+    "nll_loss": unary("nll_loss", INDEX[0]),
+    "rotary": lambda t, a, b: t.rotary(a, b, b[0].expand(4, 4)),
+    "scatter_reduce": lambda t, a, b: t.scatter_reduce(b, 1, INDEX, a, "prod"),
+    "stack": lambda t, a, b: t.stack([a, b], 1),
+    "fuse norm": lambda t, a, b: t.fuse(lambda x, y: t.rms_norm(x + y, [4]))(a, b),
     "clamp": lambda t, a, b: t.clamp(a, b, b + 0.25),
     "copy_": lambda t, a, b: t.copy_(torch.empty_like(b), a),
     "fractional_max_pool2d": lambda t, a, b: t.fractional_max_pool2d(
@@ -112,6 +133,10 @@ def test_accumulating_and_clipping_follow_pytorch(name):
     assert all(allowed for shared, allowed in zip(we_share, they_share, strict=True) if shared)
 
 
+# PyTorch keeps a tensor that it has computed on the way, and these compute that again.
+KEEP_THEIR_INPUTS = {"cross_entropy", "linear_cross_entropy", "fuse norm"}
+
+
 @pytest.mark.parametrize("name", CALLS)
 def test_an_input_may_change_afterwards_where_it_may_in_pytorch(name):
     def gradient(library):
@@ -125,6 +150,10 @@ def test_an_input_may_change_afterwards_where_it_may_in_pytorch(name):
         expected = gradient(PYTORCH)
     except RuntimeError as error:
         assert "modified by an inplace operation" in str(error)
+        return
+    if name in KEEP_THEIR_INPUTS:
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            gradient(tiletune)
         return
     torch.testing.assert_close(gradient(tiletune), expected)
 

@@ -27,7 +27,8 @@ def one_by_one(name, firsts, seconds):
 def test_vmap_gives_what_a_loop_does_and_has_a_gradient(name):
     batch = (randn(3, 4, 4, dtype=torch.float64).abs() + 0.5).requires_grad_()
     _, other = leaves()
-    got = vmap(lambda a, b: CALLS[name](tiletune, a, b), (1, None))(batch.movedim(0, 1), other)
+    batched = vmap(lambda a, b: CALLS[name](tiletune, a, b), (1, None), randomness="different")
+    got = batched(batch.movedim(0, 1), other)
     expected = one_by_one(name, batch, [other] * 3)
     torch.testing.assert_close(got, expected)
     torch.testing.assert_close(

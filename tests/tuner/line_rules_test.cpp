@@ -34,6 +34,8 @@ TEST_F(LineRules, GiveEveryShapeADefaultThatUsesTheGpu) {
       if (round % 5 == 1) softmax(x, dim, y);
       if (round % 5 == 2) cumsum(x, dim, y);
       if (round % 5 == 3) layer_norm(x, {sizes[1]}, {}, {}, 0, y);
+      if (round % 10 == 3) assign(y, dropout(x, 0.5, 0, 0));
+      if (round % 10 == 8) assign(y, row_softmax(x));
       if (round % 5 == 4)
         rms_norm_backward(x, x, {sizes[1]}, {},
                           imagined_tensor(3, std::max(dtype, DType::float32), {rows}),

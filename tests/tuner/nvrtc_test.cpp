@@ -107,6 +107,23 @@ TEST_P(Architectures, CompileTheKernelsThatWorkAlongLines) {
   });
 }
 
+TEST_P(Architectures, CompileTheLayers) {
+  expect_no_spills(7, [] {
+    const Tensor x({512, 1024}, float_type());
+    const Tensor y(x.sizes(), float_type());
+    const Tensor weight({1024}, float_type());
+    const Tensor target({512}, DType::int64);
+    const Tensor loss({}, float_type());
+    const Tensor of_lines({3, 512});
+    assign(y, dropout(row_softmax(x), 0.1, 1, 0));
+    rms_norm_backward(x, x, {1024}, weight, Tensor({512}), {y, Tensor({1024}, float_type())});
+    cross_entropy(x, target, {}, loss, {of_lines});
+    cross_entropy_backward(loss, x, target, {}, {of_lines, loss}, y);
+    rotary(x, weight, weight, true, y);
+    linear(weight, x, {}, Tensor({512}, float_type()));
+  });
+}
+
 TEST_P(Architectures, CompileTheSortingKernels) {
   expect_no_spills(1, [] {
     const Tensor x({8, 2040}, GetParam() == 100 ? DType::float64 : float_type());

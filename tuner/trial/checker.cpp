@@ -48,6 +48,8 @@ bool any(const trial::Findings& found) { return found.wrong + found.skipped + fo
 
 }  // namespace
 
+double usual_tolerance(DType dtype) { return tolerance_of(dtype).relative; }
+
 Checker::Checker(Device& device, TrialKernels& kernels, const TrialSetup& setup,
                  const std::byte* snapshot)
     : device_(device),

@@ -1,7 +1,6 @@
 """The kernel that takes the place of one of PyTorch's, and the account of whether that pays."""
 
 import threading
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,8 @@ import torch
 from tiletune import _torch_private as private
 from tiletune._load import native
 from tiletune._takeover.account import Account
-from tiletune._takeover.problem import Kernel, Problem, must_not_experiment
+from tiletune._takeover.override import Kernel, Override
+from tiletune._takeover.problem import Problem, must_not_experiment
 from tiletune._takeover.services import SHARED_KERNEL, Service
 
 MAX_PROBLEMS = 4096
@@ -21,9 +21,6 @@ _PASSES_OF_A_MEETING = 5
 
 # No tensor has this key, so a kernel with it runs only when it is called by name.
 _SPARE_KEY = "PrivateUse3"
-
-# A hook may be detached from inside one of its own calls. This keeps its C++ side alive meanwhile.
-_last_registered: dict[private.Overload, Kernel] = {}
 
 
 class Watch:
@@ -38,46 +35,37 @@ class Watch:
         self.is_stirred = False
         """Whether a problem has been new, or has been called while it awaits a verdict."""
 
+    def note_caller(self) -> None:
+        self.callers.add(threading.current_thread())
+
 
 class Hook:
     def __init__(self, service: Service, backend: str, force: bool, watch: Watch) -> None:
-        self.service, self._backend, self._force, self._watch = service, backend, force, watch
+        self.service, self._force, self._watch = service, force, watch
         self.device_type = backend.lower()
         self.problems: dict[bytes | None, Problem] = {}
         self.account = Account()
         self._ignored = sum(1 << i for i, taker in enumerate(service.takers) if taker == "_")
-        self._is_on = False
-        self._library: torch.library.Library | None = None
+        self.is_on = False
 
         op = service.op
-        self._own_kernels = private.kernels_of(op, backend)
+        self._override = Override(op, backend)
+        own_kernels = self._override.own_kernels
         self._pytorch: Kernel = self._run_by_key
-        if self._own_kernels:
+        if own_kernels:
             self._boxed = private.boxed_kernel(op, backend)
             self._pytorch = self._run_with_numbers if service.is_elementwise else self._boxed
-        self._by_key = private.direct_call(op, _SPARE_KEY if self._own_kernels else SHARED_KERNEL)
+        self._by_key = private.direct_call(op, _SPARE_KEY if own_kernels else SHARED_KERNEL)
 
     def attach(self) -> None:
         self.account.reopen()
-        self._is_on = True
-        op, backend = self.service.op, self._backend
-        if self._library is not None or private.kernels_of(op, backend) != self._own_kernels:
-            return
-        self._library = torch.library.Library("aten", "IMPL")
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            if self._own_kernels and self.service.is_elementwise:
-                self._library.impl(op, self._boxed, _SPARE_KEY, allow_override=True)
-            self._library.impl(op, self._handle, backend, allow_override=True)
-        _last_registered[op] = private.boxed_kernel(op, backend)
+        self.is_on = True
+        has_spare = self._override.own_kernels and self.service.is_elementwise
+        self._override.put(self._handle, **({_SPARE_KEY: self._boxed} if has_spare else {}))
 
     def detach(self) -> None:
-        """A library that has put a kernel over ours may call ours, which then stays, to pass on."""
-        self._is_on = False
-        kernels = private.kernels_of(self.service.op, self._backend)
-        if self._library is not None and len(kernels) == len(self._own_kernels) + 1:
-            private.unregister(self._library)
-            self._library = None
+        self.is_on = False
+        self._override.remove()
 
     def may_rest(self) -> bool:
         """A rest could begin between a checkpoint's two passes, which must use one kernel."""
@@ -85,10 +73,10 @@ class Hook:
         return not any(p.was_checkpointed and (p.runs_ours or p.is_open) for p in problems)
 
     def _handle(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not self._is_on:
+        if not self.is_on:
             return self._pytorch(*args, **kwargs)
         watch, account = self._watch, self.account
-        watch.callers.add(threading.current_thread())
+        watch.note_caller()
         watch.calls += 1
         account.passes += 1
         if watch.calls >= watch.next_tick:
@@ -124,7 +112,8 @@ class Hook:
         again, and that passes through Python once more."""
         if isinstance(args[0], torch.Tensor) and isinstance(args[1], torch.Tensor):
             return self._boxed(*args, **kwargs)
-        if self._library is None:  # The spare key has gone with the hook, during this very call.
+        # The spare key may have gone with the hook, during this very call.
+        if not self._override.is_in_place:
             return self.service.op(*args, **kwargs)
         self.account.passes += 1
         return self._run_by_key(*args, **kwargs)

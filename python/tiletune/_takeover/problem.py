@@ -1,7 +1,7 @@
 """The calls of one operator with one layout of arguments, and which side runs them."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum
 from typing import Any
@@ -12,11 +12,10 @@ import torch
 from tiletune._load import native
 from tiletune._takeover import contest, prospects
 from tiletune._takeover.account import Account
+from tiletune._takeover.override import Kernel
 from tiletune._takeover.services import Arguments, Keywords, Service
 from tiletune._takeover.stand_in import StandIn, tensors_in
 from tiletune._torch_private import checkpoint_in_force
-
-Kernel = Callable[..., Any]
 
 HAND_OVER_MICROSECONDS = 10
 """What a hooked call costs the host when it runs our kernel, beyond when it runs PyTorch's."""

@@ -18,6 +18,8 @@ Keywords = dict[str, Any]
 
 SHARED_KERNEL = "CompositeExplicitAutograd"
 """The dispatch key of a kernel that serves every device, beneath autograd."""
+GATHERED = "tiletune_gathered"
+"""The namespace of operators that gather several of PyTorch's, for one kernel to serve."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class Service:
     defaults: dict[str, Any]
     """For each of our parameters, its value if PyTorch's operator has no counterpart."""
     takers: list[str]
-    """For each of PyTorch's first parameters, the one of ours that takes its argument, or `_`."""
+    """For each of PyTorch's first parameters, the one of ours that takes its argument, or `_`.
+    A first one of `*` spreads a list of tensors over our first parameters."""
     gains: native.Gains
     result_count: int = 1
     """How many results ours has. PyTorch's further ones carry nothing in the calls that we do."""
@@ -44,7 +47,11 @@ class Service:
 
     def bind(self, args: Arguments, kwargs: Keywords) -> "Binding":
         theirs = parameters_of(self.op)
-        given = [*(parameter.name for parameter in theirs[: len(args)]), *kwargs]
+        spreads = self.takers[0] == "*"
+        listed = [*self.defaults][: len(args[0])] if spreads else []
+        if spreads and (len(listed) < len(args[0]) or set(listed) & set(self.takers)):
+            raise native.Error("it has too many tensors")
+        given = [*listed, *(parameter.name for parameter in theirs[: len(args)]), *kwargs]
         for parameter in theirs[len(self.takers) :]:
             # The dispatcher leaves out the arguments that are at their defaults.
             if parameter.name in given and not parameter.is_out:
@@ -55,13 +62,15 @@ class Service:
         constants: list[Any] = []
         for name, default in self.defaults.items():
             counterpart = counterparts.get(name)
-            if counterpart is not None and counterpart.name in given:
+            if name in listed:
+                positions.append(listed.index(name))
+            elif counterpart is not None and counterpart.name in given:
                 positions.append(given.index(counterpart.name))
             else:
                 positions.append(len(given) + len(constants))
                 constants.append(default if counterpart is None else counterpart.default_value)
         written = [given.index(parameter.name) for parameter in theirs if parameter.is_write]
-        return Binding(positions, constants, written)
+        return Binding(positions, constants, written, spreads)
 
 
 @dataclass(frozen=True)
@@ -71,16 +80,24 @@ class Binding:
     arguments: list[int]
     constants: list[Any]
     outputs: list[int]
+    spreads: bool
+    """Whether the tensors in the first argument come before all those."""
 
     def apply(self, args: Arguments, kwargs: Keywords) -> tuple[Arguments, Arguments]:
-        value = (*args, *kwargs.values(), *self.constants).__getitem__
+        value = (
+            *(args[0] if self.spreads else ()),
+            *args,
+            *kwargs.values(),
+            *self.constants,
+        ).__getitem__
         return tuple(map(value, self.arguments)), tuple(map(value, self.outputs))
 
 
 def _named(serves: str) -> Iterator[tuple[Overload, list[str]]]:
     """Reads a record's `serves`, less any operator that this version of PyTorch lacks."""
     for name, overload, takers in re.findall(r"(\w+)\.?(\w*)\((.*?)\)", serves):
-        if op := overloads_named(name).get(overload or "default"):
+        overloads = overloads_named(name) or overloads_named(name, GATHERED)
+        if op := overloads.get(overload or "default"):
             yield op, takers.split(", ")
 
 
@@ -114,12 +131,11 @@ def _forms_of(op: Overload) -> Iterator[Overload]:
         return [(p.name, str(p.type)) for p in parameters_of(one) if not p.is_out]
 
     name = op.overloadpacket.__name__
-    for other in (*overloads_named(name).values(), *overloads_named(f"{name}_").values()):
-        if inputs(other) == inputs(op):
-            yield other
+    for overloads in (overloads_named(name, op.namespace), overloads_named(f"{name}_")):
+        yield from (other for other in overloads.values() if inputs(other) == inputs(op))
 
 
-def _is_overridden(op: Overload, backend: str) -> bool:
+def is_overridden(op: Overload, backend: str) -> bool:
     """Another library may take its kernel away at any time, and so we could not call it."""
     kernels = kernels_of(op, backend)
     return len(kernels) > 1 or any(":: (none)" in kernel for kernel in kernels)
@@ -132,5 +148,5 @@ def services(backend: str) -> Iterator[Service]:
             is_leaf = has_kernel(op, backend) or (
                 op is service.op and has_kernel(op, SHARED_KERNEL)
             )
-            if is_leaf and not _is_overridden(op, backend):
+            if is_leaf and not is_overridden(op, backend):
                 yield replace(service, op=op)

@@ -75,8 +75,9 @@ def _like(value: Any) -> Any:
 
 
 def tensors_in(values: Any) -> tuple[torch.Tensor, ...]:
-    every = values if isinstance(values, tuple) else (values,)
-    return tuple(value for value in every if isinstance(value, torch.Tensor))
+    if isinstance(values, tuple | list):
+        return tuple(tensor for value in values for tensor in tensors_in(value))
+    return (values,) if isinstance(values, torch.Tensor) else ()
 
 
 def _has_found_bad_data() -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tiletune._load import native
 from tiletune._takeover.account import Calm
+from tiletune._takeover.cross_entropy import Detour
 from tiletune._takeover.exposure import Exposure
 from tiletune._takeover.hook import Hook, Watch
 from tiletune._takeover.problem import Problem, must_not_experiment
@@ -25,6 +26,7 @@ class Takeover:
         self.options = backend, force
         self._watch = Watch(self._tick)
         self.hooks = [Hook(service, backend, force, self._watch) for service in services(backend)]
+        self._detour = Detour(self.hooks, backend, force, self._watch)
         self.is_on = False
         self._exposure = Exposure()
         self._next_review = 0.0
@@ -38,6 +40,7 @@ class Takeover:
         with self._changing:
             for hook in self.hooks:
                 hook.attach()
+            self._detour.follow_hooks()
             self._watch.next_tick = math.inf if force else 0
             self._watch.is_stirred = self.is_on = True
 
@@ -47,6 +50,7 @@ class Takeover:
             self._set_alarm(None)
             for hook in self.hooks:
                 hook.detach()
+            self._detour.follow_hooks()
 
     def _tick(self, args: tuple[Any, ...]) -> None:
         watch = self._watch
@@ -79,6 +83,7 @@ class Takeover:
         if due and other_positions() <= self._parked:
             for hook in due:
                 hook.attach()
+            self._detour.follow_hooks()
             watch.is_stirred = True
         if watch.is_stirred:
             watch.is_stirred, self._calm_since = False, (now, watch.calls)
@@ -91,6 +96,7 @@ class Takeover:
             if hook.may_rest():
                 account.rest(now)
                 hook.detach()
+                self._detour.follow_hooks()
                 self._parked = other_positions()
         if self._alarm is None:
             ends = [end for hook in self.hooks if (end := hook.account.rests_until)]

@@ -109,7 +109,7 @@ class _ProgramKernels:
         program, arguments = self._read(*inputs)
         device = device_of(program.name, arguments, takes_scalars=True)
         shapes = [x.shape for x in arguments if isinstance(x, Tensor)]
-        if not program.factors and any(
+        if not (program.factors or program.changes_ranks) and any(
             isinstance(n, torch.SymInt) for shape in shapes for n in shape
         ):
             torch.broadcast_shapes(*shapes)  # It guards that the right symbols are equal.

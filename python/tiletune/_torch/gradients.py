@@ -6,12 +6,14 @@ As in such a record, a function's parameters name what it needs of the forward c
 import inspect
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from tiletune import _functions as ops
+from tiletune._joining import MOST_JOINED
 from tiletune._matmul import matmul
 from tiletune._torch.shapes import is_surely
 
@@ -80,6 +82,29 @@ def _spread(grad_output: Tensor, dim: Dims, input_shape: Shape, input_dtype: tor
     return _with_kept_dims(grad_output, dim, len(input_shape)).expand(input_shape)
 
 
+def _part_of_cat(number: int, grad_output: Tensor, dim: int, *shapes: Shape) -> Tensor:
+    """`shapes` are those of the inputs up to this one. An empty vector goes with any tensors."""
+    if len(shapes[number]) != grad_output.ndim or grad_output.shape == (0,):
+        return grad_output.new_zeros(shapes[number])
+    start = sum(shape[dim] for shape in shapes[:number] if len(shape) == grad_output.ndim)
+    return grad_output.narrow(dim, start, shapes[number][dim])
+
+
+def _part_of_stack(number: int, grad_output: Tensor, dim: int) -> Tensor:
+    return grad_output.select(dim, number)
+
+
+for _number in range(MOST_JOINED):
+    _shapes = [f"x{earlier}_shape" for earlier in range(_number + 1)]
+    VIEWS["cat", f"x{_number}"] = Formula(
+        partial(_part_of_cat, _number), ["grad_output", "dim", *_shapes]
+    )
+    VIEWS["stack", f"x{_number}"] = Formula(
+        partial(_part_of_stack, _number), ["grad_output", "dim"]
+    )
+
+
+@view_gradient("index_add", "input")
 @view_gradient("scatter_add", "input")
 def _(grad_output: Tensor) -> Tensor:
     return grad_output
@@ -205,14 +230,16 @@ def _as_matrices(grad_output: Tensor, input_rank: int, other_rank: int) -> Tenso
 
 
 @in_steps("matmul_input_backward")
-def _(grad_output: Tensor, other: Tensor, input_shape: Shape, precision: str) -> Tensor:
+def left_gradient(grad_output: Tensor, other: Tensor, input_shape: Shape, precision: str) -> Tensor:
     grad = _as_matrices(grad_output, len(input_shape), other.ndim)
     right = other[None] if other.ndim == 1 else other.mT
     return sum_to_size(matmul(grad, right, precision=precision), input_shape)
 
 
 @in_steps("matmul_other_backward")
-def _(grad_output: Tensor, input: Tensor, other_shape: Shape, precision: str) -> Tensor:
+def right_gradient(
+    grad_output: Tensor, input: Tensor, other_shape: Shape, precision: str
+) -> Tensor:
     grad = _as_matrices(grad_output, input.ndim, len(other_shape))
     each = matmul(input[:, None] if input.ndim == 1 else input.mT, grad, precision=precision)
     return sum_to_size(each.squeeze(-1) if len(other_shape) == 1 else each, other_shape)
