@@ -22,18 +22,36 @@ __forceinline__ auto offsets_of(const Rows& logsumexp) {
                logsumexp * (Config::scales_first ? 1 : log2_e<Real>));
 }
 
+/// A row with all its weight on one key has a drift that must cancel that weight's gradient. Floats
+/// wider than 16 bits would show any difference in their rounding, so a thread sums a whole row, in
+/// the order in which `dot` does.
+template <class V>
+__forceinline__ auto drifts_of(const V& grads, const auto& results, auto tile) {
+  if constexpr (is_16_bit_float<ElementOf<V>>) {
+    const auto pending = fetch(grads, tile);
+    return sum<1>(load(results, tile) * pending.values());
+  } else {
+    const auto of_row = [&](int row) {
+      ElementOf<V> drift = 0;
+      for (int k = 0; row < grads.size(0) && k < grads.size(1); ++k)
+        drift += grads(row, k) * results(row, k);
+      return drift;
+    };
+    return map(of_row, coordinates<0, int>(tile));
+  }
+}
+
 /// Writes the statistics, for as many queries as fill whole tiles.
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
     prepare(auto grad_out, auto out, auto logsumexp, Output<3> auto statistics) {
   const int tiles = statistics.size(2) / Config::rows;
   const int matrix = program_id() / tiles;
-  const auto tile = Tile<Config, Config::rows, Config::value_head>::at(program_id() % tiles, 0);
-  const auto grads = fetch(grad_out.matrix(matrix), tile);
-  const auto results = fetch(out.matrix(matrix), tile);
-  const auto own = load(logsumexp.matrix(matrix)[0], tile.rows(), -infinity);
-  store(statistics[matrix][logsumexp_row], tile.rows(), offsets_of<Config>(own));
-  store(statistics[matrix][drift_row], tile.rows(), sum<1>(grads.values() * results.values()));
+  const auto tile = Tile<Config, Config::rows, Config::cols>::at(program_id() % tiles, 0);
+  const auto own = fetch(logsumexp.matrix(matrix)[0], tile.rows(), -infinity);
+  store(statistics[matrix][drift_row], tile.rows(),
+        drifts_of(grad_out.matrix(matrix), out.matrix(matrix), tile));
+  store(statistics[matrix][logsumexp_row], tile.rows(), offsets_of<Config>(own.values()));
 }
 
 /// Turns a tile's scores into its weights. Those that dropout dropped are negated.

@@ -61,8 +61,8 @@ __global__ void __launch_bounds__(Config::threads)
   typename Scorer::Scores sums{};
   const auto use = [&](const Stage& stage, int step) {
     const auto [matrix, part] = place_of(step);
-    const auto rows = same_rows<Config::value_head>(part, 0);
-    const auto drifts = sum<1>(load(stage.queries.value, rows) * load(out.matrix(matrix), rows));
+    const auto drifts = drifts_of(grad_out.matrix(matrix), out.matrix(matrix),
+                                  same_rows<Config::value_head>(part, 0));
     const auto offsets =
         offsets_of<Config>(load(logsumexp.matrix(matrix)[0], part.rows(), -infinity));
     const auto pending = scoring.fetch_mask(matrix, part, true);

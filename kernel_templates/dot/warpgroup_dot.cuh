@@ -11,8 +11,7 @@ namespace detail {
 template <class Spread>
 inline constexpr bool suits_warpgroups =
     hardware::has_warpgroups && Spread::warps_across == 1 && Spread::warps_down % 4 == 0 &&
-    (Spread::cols == 32 || Spread::cols == 80 || Spread::cols == 96 ||
-     (Spread::cols % 64 == 0 && Spread::cols <= 256));
+    (Spread::cols == 32 || (Spread::cols >= 64 && Spread::cols <= 256));
 
 /// Only 16-bit floats can be read across their depth.
 template <class F>
@@ -52,12 +51,23 @@ __forceinline__ void pin(T (&values)[Size]) {
   for (T& value : values) hardware::pin(value);
 }
 
+/// hopper.cuh spells the instruction out for some widths. Several side by side make up the others.
+template <int Cols, bool Adds, class A, class B, class Sum>
+__forceinline__ void start_slice(Sum* upper, Sum* lower, auto left, const Descriptors<B>& right,
+                                 Place place) {
+  constexpr int width = Cols <= 96 || Cols % 64 == 0 ? Cols : Cols % 32 == 0 ? 128 : 80;
+  hardware::start_product<typename A::T, typename B::T, width, Adds, !A::runs_along_depth,
+                          !B::runs_along_depth>(upper, lower, left, right.at(place));
+  if constexpr (width < Cols) {
+    start_slice<Cols - width, Adds, A>(upper + width / 4, lower + width / 4, left, right,
+                                       {place.outer + width, place.k});
+  }
+}
+
 /// Unless it `Adds`, the product replaces `sum`, which need not be initialised.
 template <bool Adds, int Depth, class A, class B, class Sum>
 __forceinline__ void start_dot_by_warpgroups(A a, B b, Sum& sum) {
   using Spread = typename Sum::Spread;
-  using Left = typename A::T;
-  using Right = typename B::T;
   constexpr bool is_held = requires { a.squares; };
   const Descriptors<B> right(b, 0);
   const auto left = [&] {
@@ -71,9 +81,8 @@ __forceinline__ void start_dot_by_warpgroups(A a, B b, Sum& sum) {
   const auto step = [&]<bool AddsHere>(int k) {
 #pragma unroll
     for (int i = 0; i < Sum::rows; i += 2) {
-      hardware::start_product<Left, Right, Spread::cols, AddsHere, !A::runs_along_depth,
-                              !B::runs_along_depth>(
-          &sum(i, 0), &sum(i + 1, 0), left({Spread::row_step(i), k}), right.at({0, k}));
+      start_slice<Spread::cols, AddsHere, A>(&sum(i, 0), &sum(i + 1, 0),
+                                             left({Spread::row_step(i), k}), right, {0, k});
     }
   };
 
@@ -85,7 +94,7 @@ __forceinline__ void start_dot_by_warpgroups(A a, B b, Sum& sum) {
   }
   if constexpr (Adds) pin(sum.values);
   hardware::fence_for_products();
-  constexpr int stride = 32 / sizeof(Left);
+  constexpr int stride = 32 / sizeof(typename A::T);
   if constexpr (!Adds) step.template operator()<false>(0);
 #pragma unroll
   for (int k = Adds ? 0 : stride; k < Depth; k += stride) step.template operator()<true>(k);

@@ -216,11 +216,6 @@ void scaled_dot_product_attention_backward(const TensorView& grad_output, const 
   }
   if (gradients.query || gradients.key || gradients.value)
     differentiate_inputs(operands, incoming, gradients, stream);
-  // A lone key has all the weight whatever its score. The kernels would leave the rounding of two
-  // terms that cancel, which grows with the number of queries.
-  for (const auto& gradient : {gradients.query, gradients.key}) {
-    if (gradient && key.size(-2) == 1) ops::fill(*gradient, 0, stream);
-  }
   if (gradients.attn_mask)
     differentiate_mask(operands, incoming, operands.padded(*gradients.attn_mask), stream);
 }

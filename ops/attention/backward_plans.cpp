@@ -35,15 +35,17 @@ class Passes {
         shape_(shape),
         launches_(p, shape),
         padded_(ceil_div(shape.queries, widest_step) * widest_step) {
-    const std::int64_t rows = shape.value_head <= 64 ? 64 : 32;
+    // A row of wider floats is summed by one thread.
+    const bool is_narrow = shape.element == 2;
+    const std::int64_t rows = !is_narrow ? widest_step : shape.value_head <= 64 ? 64 : 32;
     statistics_ =
         launches_.add_scratch({logsumexp_type(p.dtype(slot::query)), {shape.matrices, 2, padded_}});
     launches_.add(
         {.entry = "tiletune::attention::prepare",
-         .config = {{"threads", 256},
-                    {"vec", 16 / shape.element},
+         .config = {{"threads", is_narrow ? 256 : rows},
+                    {"vec", is_narrow ? 8 : 1},
                     {"rows", rows},
-                    {"value_head", shape.value_head},
+                    {"cols", is_narrow ? shape.value_head : 1},
                     {"scales_first", p.value(slot::scales_first)}},
          .grid = shape.matrices * padded_ / rows,
          .operands = {{Operand::argument(slot::grad_output), Operand::argument(slot::output),

@@ -85,6 +85,8 @@ std::optional<Tiling> warpgroup_tiling(const Config& c, const Shape& shape) {
 bool is_promising(const Config& c, const Shape& shape, const Tiling& tiling) {
   const std::int64_t keys = next_power_of_two(shape.keys);
   if (tiling.rows >= shape.queries + 64 || tiling.cols > std::max(keys, 64L)) return false;
+  // These pay only by leaving less of a short sequence's last tile empty.
+  if (keys > 512 && (tiling.cols == 112 || tiling.cols == 160 || tiling.cols == 208)) return false;
   // One warpgroup trades its stages against the blocks that share its SM.
   if (c["warps"] == 4) return c["turns"] == 0 && (keys <= 512 || tiling.cols % 64 == 0);
 
@@ -123,7 +125,7 @@ std::optional<Config> usual_for_warpgroups(const Problem& p) {
 Algorithm by_warpgroups() {
   return {.name = "wgmma",
           .space = {{"warps", {4, 8, 12}},
-                    {"keys", {64, 80, 96, 128, 192}},
+                    {"keys", {64, 80, 96, 112, 128, 160, 192, 208}},
                     {"stages", {2, 3, 4}},
                     {"turns", {0, 1}},
                     splits()},

@@ -83,10 +83,11 @@ def test_huge_scores_choose_one_value_and_give_finite_gradients():
     assert all(gradient.isfinite().all() for gradient in gradients)
 
 
-def test_a_lone_key_gives_no_gradient_to_the_scores():
-    _, of_query, of_key, _ = step(ours, inputs(1, 2, 2, 20, 1, 16))
-    assert not of_query.any()
-    assert not of_key.any()
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64] if ON_GPU else [torch.float32])
+def test_a_row_that_sees_one_key_gives_no_gradient_to_the_scores(dtype):
+    mask = randn(20, 30, dtype=dtype).where(torch.eye(20, 30, device=DEVICE) > 0, -math.inf)
+    _, of_query, of_key, _, of_mask = step(ours, [*inputs(1, 2, 2, 20, 30, 24, dtype=dtype), mask])
+    assert [x.count_nonzero() for x in (of_query, of_key, of_mask)] == [0, 0, 0]
 
 
 def test_is_causal_is_aligned_to_the_top_left():

@@ -36,6 +36,8 @@ def results(*shape):
         ("FactorTile", 32, (16, 32, 16), (E4M3, E5M2), "b", "sm_80"),
         ("FactorTile", 128, (64, 96, 80), (BRAIN, BRAIN), "b", ""),
         ("FactorTile", 128, (64, 80, 96), (HALF, HALF), "", ""),
+        ("FactorTile", 128, (64, 32, 112), (BRAIN, BRAIN), "b", ""),
+        ("FactorTile", 128, (64, 16, 240), (HALF, HALF), "", ""),
         ("FactorTile", 128, (64, 32, 64), (INT8, UINT8), "b", "sm_90"),
         ("FactorTile", 128, (64, 64, 32), (E5M2, E4M3), "a", "sm_90"),
         ("SharedTile", 64, (32, 64, 16), (UINT8, INT8), "b", "sm_75 sm_80"),

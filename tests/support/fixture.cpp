@@ -28,7 +28,8 @@ bool on_gpu() {
 Gpu gpu_under_test() { return detail::Process::get().device(current_device).gpu(); }
 
 Coverage coverage() {
-  const bool runs_all = on_gpu() || std::getenv("TILETUNE_ALL_SAMPLES") != nullptr;
+  const std::string chosen = detail::environment("TILETUNE_ALL_SAMPLES");
+  const bool runs_all = chosen.empty() ? on_gpu() : chosen != "0";
   return runs_all ? Coverage::every_candidate : Coverage::every_value;
 }
 

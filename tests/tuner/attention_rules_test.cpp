@@ -38,10 +38,7 @@ class AttentionRules : public Fresh {
           out, q, k, v, options, out, logsumexp,
           {tensor(queries[1], queries[2]), tensor(keys, queries[2]), tensor(keys, value_head)});
     };
-    detail::intercept(calls, [&](const detail::Call& call) {
-      // With a lone key, two of the gradients are then filled with zeros.
-      if (call.definition.spec.name != "fill") visit(call);
-    });
+    detail::intercept(calls, visit);
   }
 
   /// The launches of the default plan that multiply.
