@@ -252,6 +252,22 @@ def test_a_backward_pass_is_attached(compiles):
     torch.testing.assert_close((x.grad / 3, bias.grad / 3), expected)
 
 
+@pytest.mark.parametrize("wants_it", [False, True])
+def test_an_unused_outputs_gradient_is_made_only_if_backward_asks_for_it(wants_it):
+    source = """#include <tiletune/tile.cuh>
+    template <class Config>
+    __global__ void twice(tiletune::Input<1> auto x, tiletune::Output<1> auto y,
+                          tiletune::Output<1> auto z) { y(0) = z(0) = x(0); }"""
+    kernel = tiletune.Kernel(source, "twice", grid=lambda c, p: 1, block=lambda c, p: 1)
+    of_both, of_one = lambda grad_y, grad_z: {"x": grad_y + grad_z}, lambda grad_y: {"x": grad_y}
+    function = kernel.as_function(lambda x: (x.clone(), x.clone()), of_both if wants_it else of_one)
+    x, incoming = X[:1].clone().requires_grad_(), X[1:2]
+    y, _ = function(x)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        assert torch.autograd.grad(y, x, incoming)[0] == incoming
+    assert any(event.name == "aten::zeros" for event in profile.events()) == wants_it
+
+
 def test_a_functions_mistakes_are_named():
     def make(backward):
         return affine().as_function(lambda x, factor: torch.empty_like(x), backward)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tiletune._load import native
+from tiletune._load import is_compiling, native
 
 
 def make_function(
@@ -52,6 +52,10 @@ def make_function(
             ctx.saved_names = [name for name in kept if isinstance(kept[name], torch.Tensor)]
             ctx.save_for_backward(*[kept[name] for name in ctx.saved_names])
             ctx.others = {name: kept[name] for name in kept if name not in ctx.saved_names}
+            if len(results) > 1 and not is_compiling():
+                # Autograd would launch a fill of zeros for each unused output, wanted or not.
+                ctx.set_materialize_grads(False)
+                ctx.forms = [(y.shape, y.dtype, y.device) for y in results]
             return results if len(results) > 1 else results[0]
 
         @staticmethod
@@ -61,6 +65,10 @@ def make_function(
                 **dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True)),
                 **dict(zip(incoming, grad_outputs, strict=True)),
             }
+            for i, name in enumerate(incoming):
+                if name in wanted and values[name] is None:
+                    shape, dtype, device = ctx.forms[i]
+                    values[name] = torch.zeros(shape, dtype=dtype, device=device)
             gradients = backward(**{name: values[name] for name in wanted})
             if not isinstance(gradients, dict) or any(
                 name not in input_names for name in gradients
