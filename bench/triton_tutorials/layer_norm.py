@@ -1,10 +1,12 @@
 import torch
 import triton
 import triton.language as tl
+from triton.language import constexpr
 
 from triton_tutorials.configs import configs
 
 WARPS = [2, 4, 8, 16, 32]
+BACKWARD = configs(PER_SM=[1, 2, 4, 8], DEEP=[1, 3], num_warps=WARPS)
 
 
 @triton.autotune(configs(num_warps=WARPS), key=["n"])
@@ -21,13 +23,13 @@ def forward(x, weight, bias, y, mean, rstd, n, COLS: tl.constexpr):
     tl.store(rstd + row, scale)
 
 
-@triton.autotune(configs(PER_SM=[1, 2, 4, 8], num_warps=WARPS), ["n"], reset_to_zero=["dw", "db"])
+@triton.autotune(BACKWARD, ["n"], reset_to_zero=["dw", "db"])
 @triton.jit
-def backward(x, weight, mean, rstd, dy, dx, dw, db, m, n, COLS: tl.constexpr, PER_SM: tl.constexpr):
+def backward(x, w, mean, rstd, dy, dx, dw, db, m, n, COLS: constexpr, PER_SM, DEEP: constexpr):
     col = tl.arange(0, COLS)
-    weights = tl.load(weight + col, col < n, 0).to(tl.float32)
+    weights = tl.load(w + col, col < n, 0).to(tl.float32)
     own_dw, own_db = tl.zeros((COLS,), tl.float32), tl.zeros((COLS,), tl.float32)
-    for row in range(tl.program_id(0), m, tl.num_programs(0)):
+    for row in tl.range(tl.program_id(0), m, tl.num_programs(0), num_stages=DEEP):
         at, scale = row * n + col, tl.load(rstd + row)
         normal = (tl.load(x + at, col < n, 0).to(tl.float32) - tl.load(mean + row)) * scale
         grad = tl.load(dy + at, col < n, 0).to(tl.float32)

@@ -28,9 +28,9 @@ backward(Input<2> auto x, Input<1> auto weight, Input<1> auto mean, Input<1> aut
   auto weights = load(weight, tile), own_dw = full(tile, 0.0f), own_db = own_dw;
   for (int row = program_id(); row < x.size(0); row += program_count()) {
     const auto normal = (load(x[row], tile) - mean(row)) * rstd(row), grad = load(dy[row], tile);
-    const auto slope = grad * weights;
-    const float drift = sum(slope) * share, stretch = sum(slope * normal) * share;
-    store(dx[row], tile, (slope - drift - normal * stretch) * rstd(row));
+    if (int n = row + program_count(); n < x.size(0)) prefetch(x[n], tile), prefetch(dy[n], tile);
+    const float drift = sum(grad * weights) * share, stretch = sum(grad * weights * normal) * share;
+    store(dx[row], tile, (grad * weights - drift - normal * stretch) * rstd(row));
     own_dw += grad * normal, own_db += grad;
   }
   atomic_add(dw, tile, own_dw), atomic_add(db, tile, own_db);
