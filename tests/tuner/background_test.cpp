@@ -318,6 +318,25 @@ TEST_F(InBackground, RunIfReadyQueuesAndCompilesNothingInTheCaller) {
   }
 }
 
+TEST_F(InBackground, ASearchStartsAfterAShortPause) {
+  std::atomic<detail::Clock::time_point> first_rule{};
+  KernelSpec spec = probe_spec();
+  spec.valid = [&, caller = std::this_thread::get_id()](const Config&, const Problem&) {
+    detail::Clock::time_point never{};
+    if (std::this_thread::get_id() != caller)
+      first_rule.compare_exchange_strong(never, detail::Clock::now());
+    return true;
+  };
+  const Probe probe(spec);
+  restart(Mode::default_plan);
+  probe.run(100);
+  restart(Mode::background);
+  const auto earliest = detail::after(0.1);
+  probe.run(100);
+  EXPECT_TRUE(eventually([&] { return counted().tuned > 0; }));
+  EXPECT_GE(first_rule.load(), earliest);
+}
+
 TEST_F(InBackground, WhatRunIfReadyQueuesStartsAfterAPause) {
   const Probe probe;
   const auto start = detail::Clock::now();

@@ -24,10 +24,14 @@ constexpr std::size_t max_held_bytes = std::size_t{128} << 20;
 // A call whose job found no place in the queue, or lost it, asks again after this long.
 constexpr double ask_again_seconds = 2;
 
-// A model's first step meets all its problems, and starting compilers and a worker beside it would
-// slow it severalfold. So optional jobs start once no new one has come for a while.
+// A model's first step meets all its problems. Each of those calls may read a binary from the
+// store, and would wait there for any job that writes. So jobs start once no new one has come for a
+// while.
+constexpr double delay_seconds = 0.1;
+// Optional jobs wait longer, since starting compilers and a worker would slow that step
+// severalfold.
 constexpr double optional_delay_seconds = 1.5;
-constexpr double longest_optional_delay_seconds = 10;
+constexpr double longest_delay_seconds = 10;
 
 // While one search has the GPU, the others compile. More than these would only wait for their
 // turns.
@@ -143,9 +147,9 @@ std::shared_ptr<Interim> Background::queue(
   const std::scoped_lock lock(mutex_);
   if (is_stopped_) return nullptr;
   job->is_optional = is_optional;
-  if (entries_.empty()) latest_optional_start_ = after(longest_optional_delay_seconds);
-  if (is_optional)
-    optional_start_ = std::min(after(optional_delay_seconds), latest_optional_start_);
+  if (entries_.empty()) latest_start_ = after(longest_delay_seconds);
+  (is_optional ? optional_start_ : start_) =
+      std::min(after(is_optional ? optional_delay_seconds : delay_seconds), latest_start_);
   if (entries_.size() >= max_jobs) evicted = evict_cheapest();
   start_thread();
   const auto entry = entries_.emplace(name, Entry{job, std::make_shared<Ticket>(job->needs_help)});
@@ -184,7 +188,7 @@ Background::Entries::iterator Background::next_to_run() {
   for (auto next = entries_.begin(); next != entries_.end(); ++next) {
     const Entry& entry = next->second;
     if (entry.not_before > now || std::ranges::count(claimed, entry.job->claim) > 0) continue;
-    if (entry.job->is_optional && now < optional_start_) continue;
+    if (now < (entry.job->is_optional ? optional_start_ : start_)) continue;
     if (best == entries_.end() || entry.cost() > best->second.cost()) best = next;
   }
   return best;
@@ -255,7 +259,7 @@ bool Background::wait(Clock::time_point deadline) {
       std::vector<std::shared_ptr<Resolver>> resolvers;
       {
         std::unique_lock lock(mutex_);
-        optional_start_ = {};
+        start_ = optional_start_ = {};
         const auto patience = std::min<Clock::duration>(poll_interval, deadline - Clock::now());
         if (changed_.wait_for(lock, patience, [&] { return entries_.empty(); })) return true;
         for (const Entry& entry : entries_ | std::views::values) {

@@ -90,8 +90,9 @@ class Background {
   std::mutex mutex_;
   std::condition_variable changed_;
   Entries entries_;
-  /// When optional jobs may start, and the latest to which further ones can put that off.
-  Clock::time_point optional_start_{}, latest_optional_start_{};
+  /// When jobs may start, when optional ones may, and the latest to which further ones put that
+  /// off.
+  Clock::time_point start_{}, optional_start_{}, latest_start_{};
   std::size_t max_threads_ = 0;
   std::vector<std::jthread> threads_;
   bool is_stopped_ = false;

@@ -55,7 +55,7 @@ class Job {
   std::size_t traffic = 0;
   /// The bytes of samples that it holds.
   std::size_t held_bytes = 0;
-  /// Whether its calls have another way to run. It then neither starts at once nor waits for room.
+  /// Whether its calls have another way to run. It then starts later, and does not wait for room.
   bool is_optional = false;
   /// It is set if the program's threads must help with the job's rules.
   std::shared_ptr<Resolver> needs_help;
