@@ -25,7 +25,7 @@ DTYPES = [
 ]
 # Every layout and type is a compilation, so the emulator runs a seeded few of each operator's
 # samples. Set TILETUNE_ALL_SAMPLES=1 to run them all there too.
-RUN_ALL = ON_GPU or bool(os.environ.get("TILETUNE_ALL_SAMPLES"))
+RUN_ALL = ON_GPU or os.environ.get("TILETUNE_ALL_SAMPLES") == "1"
 SHARE = 2
 GRADIENT_SHARE = 1
 

@@ -24,7 +24,7 @@ bool on_gpu();
 Gpu gpu_under_test();
 
 /// Every candidate on a GPU. The emulator compiles slowly, and does that only if
-/// TILETUNE_ALL_SAMPLES is set.
+/// TILETUNE_ALL_SAMPLES is 1. If that is 0, a GPU runs no more than the emulator.
 Coverage coverage();
 
 /// Gives each test a directory, a cache and counters of its own.

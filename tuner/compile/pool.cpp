@@ -6,6 +6,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <thread>
 
@@ -24,8 +25,19 @@ constexpr int background_niceness = 10;
 
 using Batch = std::vector<CompileJob*>;
 
-std::deque<Batch> make_batches(std::span<CompileJob* const> jobs, std::int64_t cores) {
-  const std::int64_t size = std::min(ceil_div(std::ssize(jobs), cores), max_batch);
+bool is_required(const Batch& batch) { return std::ranges::any_of(batch, &CompileJob::required); }
+
+/// A kernel that multiplies tiles may take seconds, so a program of several could miss a deadline
+/// that each would meet alone.
+bool is_slow(const CompileJob* job) {
+  return job->instance.source->headers.contains("tiletune/dot/dot.cuh");
+}
+
+std::deque<Batch> make_batches(std::span<CompileJob* const> jobs, std::int64_t cores,
+                               bool has_deadline) {
+  const std::int64_t size = has_deadline && std::ranges::any_of(jobs, is_slow)
+                                ? 1
+                                : std::min(ceil_div(std::ssize(jobs), cores), max_batch);
   std::deque<Batch> batches;
   for (CompileJob* job : jobs) {
     // With macros, a program holds all of its source's kernels whether or not they are asked for.
@@ -35,6 +47,7 @@ std::deque<Batch> make_batches(std::span<CompileJob* const> jobs, std::int64_t c
     });
     (batch == batches.end() ? batches.emplace_back() : *batch).push_back(job);
   }
+  std::ranges::stable_partition(batches, is_required);
   return batches;
 }
 
@@ -77,18 +90,24 @@ class Pool {
       if (abandoned_) return;
       const Batch batch = std::move(queue_.front());
       queue_.pop_front();
+      Clock::duration& expected = durations_[batch.front()->instance.entry];
+      const Clock::time_point start = Clock::now();
+      // One that the deadline would cancel is not begun, so that nobody waits for it in vain.
+      const bool is_hopeless =
+          batch.size() == 1 && !is_required(batch) && expected > deadline_ - start;
 
       lock.unlock();
       std::exception_ptr failure;
       bool must_split = false;
       try {
-        must_split = !compile(batch);
+        must_split = !is_hopeless && !compile(batch);
       } catch (...) {
         failure = std::current_exception();
       }
       lock.lock();
 
       if (failure) failure_ = failure;
+      if (batch.size() == 1 && !is_hopeless) expected = Clock::now() - start;
       if (must_split) {
         for (CompileJob* job : batch) queue_.push_back({job});
         unfinished_ += batch.size();
@@ -100,7 +119,7 @@ class Pool {
 
   /// Returns false if the batch failed and it is not known which instance is to blame.
   bool compile(const Batch& batch) {
-    const bool required = std::ranges::any_of(batch, &CompileJob::required);
+    const bool required = is_required(batch);
     const auto cancel = [&] { return abandoned_ || (!required && Clock::now() > deadline_); };
     const std::optional<int> core = share_ != nullptr ? share_->take(cancel) : std::nullopt;
     const Finally give_back([&] {
@@ -142,6 +161,8 @@ class Pool {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Batch> queue_;
+  /// How long the last program of each entry took, of those that had only one instance.
+  std::map<std::string, Clock::duration> durations_;
   std::size_t unfinished_;
   std::atomic<bool> abandoned_ = false;
   std::exception_ptr failure_;
@@ -154,7 +175,8 @@ void compile_all(const Compiler& compiler, std::span<CompileJob* const> jobs,
   if (jobs.empty()) return;
   const auto cores =
       static_cast<std::int64_t>(share != nullptr ? CoreShare::size() : usable_cores().size());
-  Pool(compiler, make_batches(jobs, cores), deadline, share).run(std::min(cores, std::ssize(jobs)));
+  Pool(compiler, make_batches(jobs, cores, deadline != Clock::time_point::max()), deadline, share)
+      .run(std::min(cores, std::ssize(jobs)));
 }
 
 }  // namespace tiletune::detail

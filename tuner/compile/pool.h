@@ -23,9 +23,9 @@ struct CompileJob {
   std::optional<std::string> error{};
 };
 
-/// Compiles the jobs and fills in their results. They start in the order given, and those that are
-/// not required are cancelled at the deadline. If `share` is given, they run on its cores and at
-/// low priority.
+/// Compiles the jobs and fills in their results. The required ones start first. The others start in
+/// the order given, and are cancelled at the deadline. If `share` is given, they run on its cores
+/// and at low priority.
 void compile_all(const Compiler& compiler, std::span<CompileJob* const> jobs,
                  Clock::time_point deadline, CoreShare* share);
 

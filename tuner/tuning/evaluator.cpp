@@ -92,7 +92,9 @@ std::optional<std::vector<double>> Evaluator::evaluate(std::span<const std::size
   std::ranges::copy_if(batch, std::back_inserter(fresh),
                        [&](auto i) { return !trials_.contains(i); });
   if (!fresh.empty()) {
-    if (must_stop(budget_.search_deadline)) return std::nullopt;
+    // If the last batch could not all be compiled in time, the next cannot either.
+    if ((out_of_time_ && trials_.any_passed()) || must_stop(budget_.search_deadline))
+      return std::nullopt;
     save_trials();
     try_all(fresh);
     if (timer_changed_) return std::nullopt;
