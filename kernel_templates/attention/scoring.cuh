@@ -42,6 +42,38 @@ __forceinline__ int group_of(const Many& many, const Few& few) {
          static_cast<unsigned>(few.size(Few::rank - 3));
 }
 
+/// A row of bools for the columns of a tile, on its way from memory. A lane reads one of every 32,
+/// and the warp votes them into bits, which takes a quarter of the loads and the registers.
+template <class Spread>
+class FetchedBits {
+ public:
+  FetchedBits() = default;
+  __forceinline__ FetchedBits(const auto& row, int first) {
+    // A vote then has a byte for each of the four lanes of a row, with that lane's eight columns.
+    first += Spread::col_step(lane_id() % 8) + lane_id() / 8 * 2;
+#pragma unroll
+    for (int n = 0; n < words; ++n) {
+      const int col = first + n * warp_size;
+      bytes_[n] = col < row.size(0) ? reinterpret_cast<const unsigned char&>(row(col)) : 0;
+    }
+  }
+
+  __forceinline__ auto values() const {
+    unsigned bits[words];
+#pragma unroll
+    for (int n = 0; n < words; ++n)
+      bits[n] = __ballot_sync(all_lanes, bytes_[n] != 0) >> lane_id() % 4 * 8;
+    // Each stays in its place in the word. Making it a bool would cost two more instructions.
+    return Fragment<unsigned, Spread, col_axis>::generate(
+        [&](int, int j) { return bits[j / 8] & 1U << j % 8; });
+  }
+
+ private:
+  static constexpr int words = ceil_div(Spread::cols, warp_size);
+
+  unsigned bytes_[words];
+};
+
 template <class Config, class Real, class Mask, class Covers>
 class Scoring {
  public:
@@ -115,7 +147,7 @@ class Scoring {
       if (col + Config::cols > smaller(row + 1, keys))
         scores = before_column(part, minimum(rows + 1, keys), scores, hidden);
     } else {
-      if (col + Config::cols > keys) scores = before_column(part, keys, scores, hidden);
+      if (col + Config::cols > keys) hide_past_the_end(scores, part);
     }
   }
 
@@ -127,9 +159,21 @@ class Scoring {
  private:
   static constexpr Real hidden = -infinity;
 
+  /// A tile is often just wide enough, and then only its last 16 columns need the comparisons.
+  __forceinline__ void hide_past_the_end(Scores& scores, Part part) const {
+    const auto hide_from = [&](int first) {
+      const Scores all = before_column(part, keys, scores, hidden);
+      scores =
+          Scores::generate([&](int i, int j) { return j < first / 4 ? scores(i, j) : all(i, j); });
+    };
+    part.first_col + Config::cols - 16 <= keys ? hide_from(Config::cols - 16) : hide_from(0);
+  }
+
   __forceinline__ auto fetch_part(int matrix, Part part) const {
     if constexpr (Config::mask_is_per_key && Config::by_keys) {
       return fetch(mask_.matrix(matrix)[0], part.rows());
+    } else if constexpr (Config::mask_is_per_key && is_same<ElementOf<Mask>, bool>) {
+      return FetchedBits<typename Part::Spread>(mask_.matrix(matrix)[0], part.first_col);
     } else if constexpr (Config::mask_is_per_key) {
       return fetch(mask_.matrix(matrix)[0], part.cols());
     } else {

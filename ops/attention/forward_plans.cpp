@@ -86,7 +86,9 @@ bool is_promising(const Config& c, const Shape& shape, const Tiling& tiling) {
   const std::int64_t keys = next_power_of_two(shape.keys);
   if (tiling.rows >= shape.queries + 64 || tiling.cols > std::max(keys, 64L)) return false;
   // These pay only by leaving less of a short sequence's last tile empty.
-  if (keys > 512 && (tiling.cols == 112 || tiling.cols == 160 || tiling.cols == 208)) return false;
+  if ((keys > 512 || c["warps"] == 4) &&
+      (tiling.cols == 112 || tiling.cols == 160 || tiling.cols == 208))
+    return false;
   // One warpgroup trades its stages against the blocks that share its SM.
   if (c["warps"] == 4) return c["turns"] == 0 && (keys <= 512 || tiling.cols % 64 == 0);
 
@@ -108,7 +110,15 @@ std::optional<Config> usual_for_warpgroups(const Problem& p) {
   const Shape shape(p);
   if (!shape.suits_hopper) return std::nullopt;
   const std::int64_t warps = shape.queries <= 64 ? 4 : 8;
-  for (const std::int64_t keys : {128, 96, 80, 64}) {
+  std::vector<std::int64_t> widths{128, 96, 80, 64};
+  // Decoding keeps one default throughout a size class, so that it compiles once.
+  if (warps > 4 && shape.keys <= 512 && !shape.is_causal) {
+    widths.insert(widths.end(), {112, 160, 192, 208});
+    // Beside its columns, a step costs about as much as 48 more.
+    std::ranges::stable_sort(
+        widths, {}, [&](std::int64_t width) { return ceil_div(shape.keys, width) * (width + 48); });
+  }
+  for (const std::int64_t keys : widths) {
     for (const std::int64_t stages : {3, 2}) {
       const Config c{{"warps", warps},
                      {"keys", keys},

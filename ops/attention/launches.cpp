@@ -39,6 +39,7 @@ Shape::Shape(const Problem& p)
 }
 
 std::int64_t Shape::mask_registers(std::int64_t cols) const {
+  if (mask_is_per_key && mask_element_ == 1) return ceil_div(cols, 32);
   return has_mask ? cols / (mask_is_per_key ? 8 : 4) * ceil_div(mask_element_, 2) : 0;
 }
 

@@ -180,6 +180,12 @@ TEST_F(Attention, EveryCandidateOfHopperIsRightOnRaggedCausalTiles) {
   expect_among(a.expect_forward(90), {"warps=12", "keys=80", "keys=192", "turns=1"});
 }
 
+TEST_F(Attention, EveryCandidateOfHopperHidesTheKeysThatAreMaskedOrPastTheEnd) {
+  Attended a({1, 1, 70, 205, 16}, DType::float16);
+  a.set_mask({1, 205}, DType::boolean, [](int, int key) { return key * key % 7 < 3; });
+  expect_among(a.expect_forward(90), {"keys=112", "keys=208"});
+}
+
 TEST_F(Attention, EveryCandidateOfHopperIsRightBackwardsOnRaggedCausalTiles) {
   Attended a({2, 1, 130, 150, 40, 24}, DType::float16);
   a.options.is_causal = true;
