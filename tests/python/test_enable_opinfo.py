@@ -123,7 +123,7 @@ def compare(way, op, sample):
     for i, (ours, theirs) in enumerate(zip(got, expected, strict=True)):
         slack = {}
         if theirs.is_floating_point() and theirs.numel() and not isinstance(exact, Exception):
-            error = (theirs - exact[i]).nan_to_num(0, 0, 0).abs().max().item()
+            error = (theirs - exact[i]).to_dense().nan_to_num(0, 0, 0).abs().max().item()
             step = torch.finfo(theirs.dtype).eps
             slack = {"rtol": 4 * step, "atol": 4 * error + min(1e-5, 1e3 * step)}
         torch.testing.assert_close(
