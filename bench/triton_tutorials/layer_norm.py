@@ -1,12 +1,18 @@
 import torch
 import triton
 import triton.language as tl
-from triton.language import constexpr
+from triton.language import constexpr as fixed
 
 from triton_tutorials.configs import configs
 
 WARPS = [2, 4, 8, 16, 32]
-BACKWARD = configs(PER_SM=[1, 2, 4, 8], DEEP=[1, 3], num_warps=WARPS)
+BACKWARD = configs(
+    lambda c: c["ROWS"] == 1 or c["num_warps"] >= 8,
+    PER_SM=[1, 2, 4, 8],
+    ROWS=[1, 4],
+    DEEP=[1, 3],
+    num_warps=[2, 4, 8, 16],
+)
 
 
 @triton.autotune(configs(num_warps=WARPS), key=["n"])
@@ -25,20 +31,20 @@ def forward(x, weight, bias, y, mean, rstd, n, COLS: tl.constexpr):
 
 @triton.autotune(BACKWARD, ["n"], reset_to_zero=["dw", "db"])
 @triton.jit
-def backward(x, w, mean, rstd, dy, dx, dw, db, m, n, COLS: constexpr, PER_SM, DEEP: constexpr):
-    col = tl.arange(0, COLS)
+def backward(x, w, mean, rstd, dy, dx, dw, db, m, n, COLS: fixed, ROWS: fixed, DEEP: fixed, PER_SM):
+    col, down = tl.arange(0, COLS)[None, :], tl.arange(0, ROWS)[:, None]
     weights = tl.load(w + col, col < n, 0).to(tl.float32)
-    own_dw, own_db = tl.zeros((COLS,), tl.float32), tl.zeros((COLS,), tl.float32)
-    for row in tl.range(tl.program_id(0), m, tl.num_programs(0), num_stages=DEEP):
-        at, scale = row * n + col, tl.load(rstd + row)
-        normal = (tl.load(x + at, col < n, 0).to(tl.float32) - tl.load(mean + row)) * scale
-        grad = tl.load(dy + at, col < n, 0).to(tl.float32)
-        slope = grad * weights
-        drift, stretch = tl.sum(slope) / n, tl.sum(slope * normal) / n
-        tl.store(dx + at, (slope - drift - normal * stretch) * scale, col < n)
+    own_dw, own_db = tl.zeros((ROWS, COLS), tl.float32), tl.zeros((ROWS, COLS), tl.float32)
+    for top in tl.range(tl.program_id(0) * ROWS, m, tl.num_programs(0) * ROWS, num_stages=DEEP):
+        row, at, inside = top + down, (top + down) * n + col, (top + down < m) & (col < n)
+        centre, scale = tl.load(mean + row, row < m, 0), tl.load(rstd + row, row < m, 0)
+        normal = (tl.load(x + at, inside, 0).to(tl.float32) - centre) * scale
+        grad = tl.load(dy + at, inside, 0).to(tl.float32)
+        drift, stretch = tl.sum(grad * weights, 1, True), tl.sum(grad * weights * normal, 1, True)
+        tl.store(dx + at, (grad * weights - (drift + normal * stretch) * (1 / n)) * scale, inside)
         own_dw, own_db = own_dw + grad * normal, own_db + grad
-    tl.atomic_add(dw + col, own_dw, col < n, sem="relaxed")
-    tl.atomic_add(db + col, own_db, col < n, sem="relaxed")
+    tl.atomic_add(dw + col, tl.sum(own_dw, 0, True), col < n, sem="relaxed")
+    tl.atomic_add(db + col, tl.sum(own_db, 0, True), col < n, sem="relaxed")
 
 
 class LayerNorm(torch.autograd.Function):

@@ -23,17 +23,17 @@ forward(Input<2> auto x, Input<1> auto weight, Input<1> auto bias, Output<2> aut
 template <class Config> __global__ void __launch_bounds__(Config::threads)
 backward(Input<2> auto x, Input<1> auto weight, Input<1> auto mean, Input<1> auto rstd,
          Input<2> auto dy, Output<2> auto dx, Output<1> auto dw, Output<1> auto db) {
-  const auto tile = Tile<Config, Config::cols>::at(0);
-  const float share = 1.0f / x.size(1);
-  auto weights = load(weight, tile), own_dw = full(tile, 0.0f), own_db = own_dw;
-  for (int row = program_id(); row < x.size(0); row += program_count()) {
-    const auto normal = (load(x[row], tile) - mean(row)) * rstd(row), grad = load(dy[row], tile);
-    if (int n = row + program_count(); n < x.size(0)) prefetch(x[n], tile), prefetch(dy[n], tile);
-    const float drift = sum(grad * weights) * share, stretch = sum(grad * weights * normal) * share;
-    store(dx[row], tile, (grad * weights - drift - normal * stretch) * rstd(row));
+  auto tile = Tile<Config, Config::rows, Config::cols>::at(program_id(), 0), next = tile;
+  const auto w = load(weight, tile.cols()) / x.size(1);  // So that the sums below are means.
+  auto own_dw = full(tile, 0.0f), own_db = own_dw;
+  for (; tile.first_row < x.size(0); tile = next) {
+    next.first_row += program_count() * Config::rows, prefetch(x, next), prefetch(dy, next);
+    const auto centre = load(mean, tile.rows()), scale = load(rstd, tile.rows());
+    const auto normal = (load(x, tile) - centre) * scale, grad = load(dy, tile), slope = grad * w;
+    store(dx, tile, (slope * x.size(1) - sum<1>(slope) - normal * sum<1>(slope * normal)) * scale);
     own_dw += grad * normal, own_db += grad;
   }
-  atomic_add(dw, tile, own_dw), atomic_add(db, tile, own_db);
+  atomic_add(dw, tile.cols(), sum<0>(own_dw)), atomic_add(db, tile.cols(), sum<0>(own_db));
 }
 """
 
@@ -55,9 +55,13 @@ backward = tiletune.Kernel(
     SOURCE,
     "backward",
     inout=["dw", "db"],
-    space=space | {"per_sm": [2, 1, 3, 4, 6, 8]},
+    space=space | {"rows": [1, 2, 4], "per_sm": [2, 1, 3, 4, 8]},
     constants=whole_row,
-    valid=lambda c, p: p.size("x", 1) <= 32 * c["threads"],
+    # The sums of several rows meet in shared memory, which has room for 8,192.
+    valid=lambda c, p: (
+        c["rows"] * p.size("x", 1)
+        <= 32 * (c["threads"] if c["rows"] == 1 else min(c["threads"], 256))
+    ),
     grid=lambda c, p: min(c["per_sm"] * p.gpu.sm_count, p.size("x", 0)),
 )
 
