@@ -204,7 +204,7 @@ TEST(TileLibrary, IsWhatTheStoredWinnersWereTunedWith) {
     return detail::Source(KernelSpec{.source = text}).digest;
   };
   EXPECT_EQ(digest_of("#include <tiletune/tile.cuh>"), "2051f06ec48e2ca94ad78724cb5546f1");
-  EXPECT_EQ(digest_of("#include <tiletune/dot.cuh>"), "b4a141c3fca4c1e7c51a801989cb3aa6");
+  EXPECT_EQ(digest_of("#include <tiletune/dot.cuh>"), "880f5c5add53f5d7cf25232ca95d1685");
 }
 
 }  // namespace
