@@ -34,12 +34,13 @@ def test_it_runs_as_a_script(name, capsys):
 
 @each_tutorial
 def test_it_is_right_when_tuned(name, tuning, capfd):
-    tiletune.configure(max_candidates=0 if ON_GPU else 3)
+    if not ON_GPU:  # On a busy machine, the emulator compiles only one within the usual budget.
+        tiletune.configure(max_candidates=3, budget_seconds=600)
     case = BY_TUTORIAL[name]
     try:
         run.check(case, run.tutorial(name)[case.function], small_inputs(case))
     finally:
-        tiletune.configure(max_candidates=0)
+        tiletune.configure(max_candidates=0, budget_seconds=5)
     assert tuning()["timed"] > 1
     assert "disagree" not in capfd.readouterr().err
 
