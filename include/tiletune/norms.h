@@ -3,7 +3,7 @@
 //
 // `mean` and `rstd` carry what a backward pass needs. They are float32, or float64 for a float64
 // input. Their sizes are (channels) for batch_norm, (batch, channels) for instance_norm, and
-// (batch, groups) for group_norm.
+// (batch, groups) for group_norm, where they may also have the input's type, as PyTorch's do.
 #pragma once
 
 #include "tiletune/ops.h"

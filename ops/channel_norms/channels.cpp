@@ -8,7 +8,7 @@
 namespace tiletune::ops::channel_norms {
 
 Channels::Channels(const Checks& checks, const TensorView& input, bool spans_batch)
-    : check(checks), real(statistics_type(input.dtype())), input_(input) {
+    : check(checks), real(statistics_type(input.dtype())), kept_type(real), input_(input) {
   check.is_float("input", input);
   if (input.rank() < 2)
     check.fail("input has sizes {}, and needs a batch and channels", to_string(input.sizes()));
@@ -64,7 +64,7 @@ void Channels::check_results(const TensorView& output, const OptionalTensor& mea
   check.is_apart("output", output, {{"input", input_}});
   for (const auto& [name, statistic] : {std::pair("mean", mean), {"rstd", rstd}}) {
     if (!statistic) continue;
-    check.is_like(name, *statistic, real, kept);
+    check.is_like(name, *statistic, kept_type, kept);
     check.is_apart(name, *statistic, {{"input", input_}, {"output", output}});
   }
 }
@@ -75,8 +75,8 @@ void Channels::check_backward(const TensorView& grad_output, const OptionalTenso
   check.is_float("grad_output", grad_output);
   check.has_sizes("grad_output", grad_output, input_.sizes());
   check_parameter("weight", weight);
-  check.is_like("mean", mean, real, kept);
-  check.is_like("rstd", rstd, real, kept);
+  check.is_like("mean", mean, kept_type, kept);
+  check.is_like("rstd", rstd, kept_type, kept);
   check_parameter("gradients.weight", gradients.weight);
   check_parameter("gradients.bias", gradients.bias);
   if (gradients.input) check.matches_input("gradients.input", *gradients.input, input_);

@@ -49,6 +49,8 @@ class Channels {
   Dims sizes;
   std::int64_t length = 1;
   DType real;
+  /// Of the statistics that a forward pass hands to a backward pass.
+  DType kept_type;
 
  private:
   TensorView input_;

@@ -91,7 +91,8 @@ void group_norm(const TensorView& input, std::int64_t groups, const OptionalTens
                 const OptionalTensor& bias, double eps, const TensorView& output,
                 const OptionalTensor& mean, const OptionalTensor& rstd, Stream stream) {
   using namespace ops::channel_norms;
-  const Channels channels(ops::Checks("group_norm"), input, false);
+  Channels channels(ops::Checks("group_norm"), input, false);
+  if (mean && mean->dtype() == input.dtype()) channels.kept_type = input.dtype();
   check_groups(channels.check, input, groups);
   channels.check_parameter("weight", weight);
   channels.check_parameter("bias", bias);
@@ -118,7 +119,8 @@ void group_norm_backward(const TensorView& grad_output, const TensorView& input,
                          const OptionalTensor& weight, const TensorView& mean,
                          const TensorView& rstd, const NormGradients& gradients, Stream stream) {
   using namespace ops::channel_norms;
-  const Channels channels(ops::Checks("group_norm_backward"), input, false);
+  Channels channels(ops::Checks("group_norm_backward"), input, false);
+  if (mean.dtype() == input.dtype()) channels.kept_type = input.dtype();
   const std::int64_t groups = mean.rank() == 2 ? mean.size(1) : 1;
   check_groups(channels.check, input, groups);
   channels.check_backward(grad_output, weight, mean, rstd, {input.size(0), groups}, gradients);

@@ -64,7 +64,7 @@ constexpr Record backward_record{
           c.get<bool>("training"), gradients_of(c), c.stream);
     }};
 
-/// Outside training, some of PyTorch's kernels keep no statistics, and give empty tensors for them.
+/// Some of PyTorch's kernels give empty tensors for what they do not compute.
 OptionalTensor unless_empty(const Call& c, std::string_view name) {
   return c.has(name) && c[name].numel() > 0 ? c.optional(name) : std::nullopt;
 }
@@ -96,7 +96,10 @@ const Registration all[] = {
                  if (!c.get<bool>("training"))
                    c.check().fail("outside training, PyTorch keeps no statistics for it");
                  batch_norm_backward(c["grad_output"], c["input"], c.optional("weight"), c["mean"],
-                                     c["rstd"], true, gradients_of(c), c.stream);
+                                     c["rstd"], true,
+                                     {c.optional("grad_input"), unless_empty(c, "grad_weight"),
+                                      unless_empty(c, "grad_bias")},
+                                     c.stream);
                },
            .serves =
                "native_batch_norm_backward(grad_output, input, weight, _, _, mean, rstd, training, "

@@ -68,7 +68,7 @@ def instance_norm(
 
 
 class Norm(NamedTuple):
-    """A norm's options, as the `value` of a node whose operands are the arguments of a call."""
+    """A norm's options, as a function of its tensors."""
 
     name: str
     groups: int | None

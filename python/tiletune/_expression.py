@@ -16,7 +16,8 @@ ALONG_ROWS = {
 }
 """The operators whose `value` is the number of dimensions in a row: see ops/rows/expansion.h."""
 CHANNEL_NORM = "channel_norm"
-"""Native code never sees this operator: _normed_program.py cuts the expression there."""
+"""Native code never sees this operator: _normed_program.py cuts the expression there. Its
+`value` is a `Norm`, and which of that one's parameters follow the input as operands."""
 DRAWING = {"dropout", "alpha_dropout"}
 MAX_NODES = 2048
 

@@ -101,14 +101,8 @@ def _channel_norm(norm: Norm, input: Symbol, *parameters: Any) -> Symbol:
     tracing = input.trace
     if any(isinstance(option, Symbol) for option in norm):
         tracing.refuse(f"the options of {norm.name} must be constants")
-    given = [tracing.symbol(one).index for one in parameters if one is not None]
-    if max(given, default=0) >= len(tracing.inputs):
-        tracing.refuse(
-            f"the weight, bias and running statistics of {norm.name} must be plain arguments"
-        )
-    return tracing.emit(
-        CHANNEL_NORM, input, *(0 if one is None else one for one in parameters), value=norm
-    )
+    places = [place for place, one in enumerate(parameters) if one is not None]
+    return tracing.emit(CHANNEL_NORM, input, *(parameters[i] for i in places), value=[norm, places])
 
 
 def _batch_norm(

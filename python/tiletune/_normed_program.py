@@ -45,7 +45,8 @@ class NormedProgram:
         self.text = expression.text()
         self.parameters = [""] * count
         (node, *more) = [node for node in nodes if node.op == CHANNEL_NORM]
-        self._norm = Norm(*node.value)
+        options, places = node.value
+        self._norm = Norm(*options)
         tracing = Trace(self.name, count + 1)
         for other in more or [
             node for node in nodes if node.op in {*ALONG_ROWS, *DRAWING, *PRODUCTS}
@@ -68,8 +69,15 @@ class NormedProgram:
         x, *parameters = (operand.index for operand in operands)
         self._input = x
         self._before = None if x < count else _Stage(tracing, operands[:1])
-        # A constant stands for None.
-        self._slots = [slot if slot < count else None for slot in parameters]
+        self._slots = [*map(dict(zip(places, parameters, strict=True)).get, range(4))]
+        if any(slot >= count for slot in parameters):
+            tracing.refuse(
+                f"the weight, bias and statistics of {self._norm.name} must be plain arguments"
+            )
+        if self._norm.training and {*self._slots[2:]} & {*self._after.slots}:
+            tracing.refuse(
+                f"{self._norm.name} changes its running statistics, so nothing else may use them"
+            )
         self._fused = FusedNorm(self._norm, self._after.program) if HAS_TORCH else None
 
     def __call__(self, *arguments: Any) -> Any:

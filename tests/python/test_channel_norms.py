@@ -100,6 +100,11 @@ def test_a_module_under_enable_updates_its_statistics_once():
         (lambda x, w: F.group_norm(F.group_norm(x, 2), 2), "cannot be fused with a second norm"),
         (lambda x, w: F.group_norm(x, 2).sum(-1), "group_norm cannot be fused with sum"),
         (lambda x, w: F.group_norm(x, 2, w + 1), "must be plain arguments"),
+        (
+            lambda x, w: tiletune.fuse(lambda y, v: F.group_norm(y, 2, v))(x, w + 1),
+            "must be plain arguments",
+        ),
+        (lambda x, w: F.batch_norm(x, w, w, training=True) - w, "nothing else may use them"),
         (lambda x, w: F.group_norm(x, 2, eps=w), "options of group_norm must be constants"),
         (lambda x, w: F.group_norm(x, 3), "needs channels that num_groups, 3, divides"),
         (lambda x, w: F.group_norm(x, 2, w), r"weight has sizes \[5\]"),
@@ -109,3 +114,16 @@ def test_a_module_under_enable_updates_its_statistics_once():
 def test_what_is_wrong_is_named(function, message):
     with pytest.raises(tiletune.Error, match=message):
         tiletune.fuse(function)(randn(2, 4, 5), randn(5))
+
+
+def test_enable_takes_a_group_norm_whose_statistics_pytorch_keeps_in_16_bits():
+    def train(dtype):
+        tensors = randn(2, 4, 9, dtype=torch.bfloat16), *parameters(4, torch.bfloat16)[:2]
+        return two_steps(
+            lambda x, w, b: F.group_norm(x, 2, w, b), *(x.to(dtype) for x in tensors), constants=0
+        )
+
+    with enabled():
+        got = train(torch.bfloat16)
+    assert {"native_group_norm", "native_group_norm_backward"} <= taken_over()
+    torch.testing.assert_close(got, train(torch.float64), check_dtype=False, rtol=2**-6, atol=2**-4)
