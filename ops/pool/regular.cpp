@@ -88,10 +88,12 @@ const Kernel& kernel_of(std::string_view name, std::string_view entry) {
     const Config constants = constants_of(p);
     const bool is_adaptive = constants["is_adaptive"] != 0;
     const auto is_long = [&](int dim) { return p.size(0, dim) + 1 >= (1L << 31) / p.size(1, dim); };
+    // Powers take many registers, and the backward pass holds three tensors' values beside them.
+    const int most_with_powers = is_backward ? 1 : 9;
+    const int most_unrolled = constants["has_power"] != 0 ? most_with_powers : 49;
     launch.entry = fmt::format("tiletune::pool::{}", entry);
     launch.config = launch.config.with(constants).with(
-        {{"unrolls",
-          !is_adaptive && window_loads(p, is_backward) <= (constants["has_power"] != 0 ? 9 : 49)},
+        {{"unrolls", !is_adaptive && window_loads(p, is_backward) <= most_unrolled},
          {"has_long_sides", is_adaptive && std::ranges::any_of(std::array{2, 3, 4}, is_long)}});
     for (int i = 0; i < p.argument_count() - keyed_count; ++i)
       launch.operands->push_back(Operand::argument(i));
