@@ -85,7 +85,7 @@ CALLS |= {
     "quantile": unary("quantile", 0.4, 1),
     "roll": unary("roll", 1, 1),
     # Alone, PyTorch's gives a gradient that cannot be clipped.
-    "sgn": lambda t, a, b: t.sgn(a) * b,
+    "sgn": lambda t, a, b: t.sgn(a) + a * b,
     "select_copy": unary("select_copy", 1, 2),
     "threshold": unary("threshold", 1, 5),
     "add scaled": binary("add", alpha=2),
