@@ -135,19 +135,18 @@ class Problem:
 
     def force_first(self, args: Arguments, kwargs: Keywords) -> Any:
         """PyTorch's call is a rehearsal: what it wrote is put back, and then our kernel runs."""
-        shapes = [tensor.shape for tensor in self._service.written(args, kwargs)]
-        changed = self._service.changed(args, kwargs)
+        written = self._service.written(args, kwargs)
         with _busy():
-            before = [tensor.clone() for tensor in changed]
+            before = [tensor.clone() for tensor in written]
             returned = self._pytorch(*args, **kwargs)
             try:
-                self._learn(args, kwargs, shapes, returned)
+                self._learn(args, kwargs, [tensor.shape for tensor in before], returned)
                 self._stand_in.check(args, kwargs, returned)
             except native.Error as error:
                 self._refuse(error)
                 return returned
-            for tensor, values in zip(changed, before, strict=True):
-                tensor.data.copy_(values)  # Autograd may have saved it, and must see no change.
+            for tensor, values in zip(written, before, strict=True):
+                tensor.copy_(values)
         self._become(Status.forced)
         return self.run(args, kwargs)
 
