@@ -70,16 +70,23 @@ __forceinline__ auto finished(const auto& sum, auto tile, int batch, auto epilog
   }
 }
 
-/// The portable way: a block for each job, whose warps all load and all multiply.
-template <class Config, Precision P, class A, class B>
+/// The portable way: a block for each job, whose warps all load and all multiply. A factor may be
+/// anything whose matrices `copy_async` takes, as a convolution's windows are. `ByWarpgroups`, it
+/// uses Hopper's products, which then run while the next tiles are asked for.
+template <class Config, Precision P, bool ByWarpgroups = false, class A, class B>
 __forceinline__ void multiply(const A& a, const B& b, const auto& y, int steps, int group,
                               auto epilogue) {
+  constexpr int rows = Config::rows;
+  constexpr int cols = Config::cols;
+  constexpr int depth = Config::depth;
   struct Stage {
-    SharedTileFor<A, Config::rows, Config::depth> a;
-    SharedTileFor<B, Config::depth, Config::cols> b;
+    Conditional<ByWarpgroups, FactorTileFor<A, rows, depth>, SharedTileFor<A, rows, depth>> a;
+    Conditional<ByWarpgroups, FactorTileFor<B, depth, cols>, SharedTileFor<B, depth, cols>> b;
   };
+  using Sums =
+      Conditional<ByWarpgroups, ProductTile<Config, rows, cols>, DotTile<Config, rows, cols>>;
   const Job job = Jobs<Config>(a, y, steps, group)[program_id()];
-  const auto tile = DotTile<Config, Config::rows, Config::cols>::at(job.tile.row, job.tile.col);
+  const auto tile = Sums::at(job.tile.row, job.tile.col);
   const auto left = a.matrix(job.batch);
   const auto right = b.matrix(job.batch);
   auto sum = full(tile, Compute<ElementOf<A>>{});
@@ -90,7 +97,14 @@ __forceinline__ void multiply(const A& a, const B& b, const auto& y, int steps, 
         copy_async<Config::threads>(stage.a, left, tile.first_row, k);
         copy_async<Config::threads>(stage.b, right, k, tile.first_col);
       },
-      [&](const Stage& stage) { dot<P>(stage.a, stage.b, sum); });
+      [&](const Stage& stage) {
+        if constexpr (ByWarpgroups) {
+          return dot_async(stage.a, stage.b, sum);
+        } else {
+          dot<P>(stage.a, stage.b, sum);
+        }
+      });
+  if constexpr (ByWarpgroups) wait_for_dots(sum);
   store(y.matrix(job.matrix), tile, finished<Config>(sum, tile, job.batch, epilogue));
 }
 

@@ -2,25 +2,11 @@
 #pragma once
 
 #include "lines/lines.cuh"
+#include "lines/moments.cuh"
 #include "lines/optional.cuh"
 #include "lines/pair.cuh"
 
 namespace tiletune::lines {
-
-/// Of some elements. Squares are taken about the mean, so they do not cancel when it is large.
-template <class T>
-struct Moments {
-  T count = 0;
-  T mean = 0;
-  T squares = 0;
-
-  __forceinline__ Moments operator+(const Moments& other) const {
-    const T share = other.count / maximum(count + other.count, T{1});
-    const T gap = other.mean - mean;
-    return {count + other.count, mean + gap * share,
-            squares + other.squares + gap * (gap * (count * share))};
-  }
-};
 
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
@@ -33,19 +19,7 @@ __global__ void __launch_bounds__(Config::threads)
   const auto read = [&](auto tile) { return load<T>(x, tile); };
   const auto summarize = [&](auto tile, const auto& v) {
     if constexpr (Config::is_centred) {
-      // The mean of the deviations is what rounding took from the first estimate.
-      const auto count = cast<T>(lines.count(tile));
-      const auto share = 1 / maximum(count, T{1});
-      // Rounded once: fused into each of its two uses, it could be two different numbers.
-      const auto rounded_product = [](T a, T b) -> T {
-        return sizeof(T) == 4 ? __fmul_rn(a, b) : __dmul_rn(a, b);
-      };
-      const auto estimate = map(rounded_product, sum<Config::axis>(v), share);
-      const auto deviation = where(inside(x, tile), v - estimate, T{0});
-      const auto [rest, squares] =
-          unzip(reduce<Config::axis>(zip(deviation, deviation * deviation), Plus{}, {}));
-      return map([](T n, T mean, T sum) { return Moments<T>{n, mean, sum}; }, count,
-                 estimate + rest * share, maximum(squares - rest * (rest * share), T{0}));
+      return moments_of<Config::axis>(v, inside(x, tile), lines.count(tile));
     } else {
       return sum<Config::axis>(v * v);
     }
@@ -56,9 +30,9 @@ __global__ void __launch_bounds__(Config::threads)
     };
     auto rstd = full(lines.edge(), T{});
     if constexpr (Config::is_centred) {
-      const auto mean = map([](Moments<T> moments) { return moments.mean; }, whole);
+      const auto mean = means_of(whole);
       if (lines.starts_lines(tile)) store_if_given(means, lines.edge(), mean);
-      rstd = rstd_of(map([](Moments<T> moments) { return moments.squares; }, whole));
+      rstd = rstd_of(squares_of(whole));
       v -= mean;
     } else {
       rstd = rstd_of(whole);

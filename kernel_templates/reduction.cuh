@@ -1,4 +1,4 @@
-// sum, mean, amax, amin, argmax and argmin. `y` has an element for each line of `x`.
+// sum, mean, amax, amin, argmax, argmin, max and min. `y` has an element for each line of `x`.
 #pragma once
 
 #include "lines/element_types.cuh"
@@ -43,10 +43,10 @@ struct Placed {
   Place place;
 };
 
-/// NaN wins, and of equals the first.
+/// NaN wins, and of equals the first. With `Config::gives_values`, `extremes` gets those.
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
-    places_of_extremes(auto x, auto y, Output<1> auto workspace) {
+    places_of_extremes(auto x, auto y, auto extremes, Output<1> auto workspace) {
   using T = Compute<ElementOf<decltype(x)>>;
   using Place = Wrapping<typename decltype(x)::Index>;
   using Entry = Placed<T, Place>;
@@ -72,6 +72,8 @@ __global__ void __launch_bounds__(Config::threads)
   Lines<Config>(x, workspace)
       .reduce(Entry{fill, highest<Place>()}, better, read, [&](auto edge, const auto& best) {
         store(y, edge, map([](Entry entry) { return entry.place; }, best));
+        if constexpr (Config::gives_values)
+          store(extremes, edge, map([](Entry entry) { return entry.value; }, best));
       });
 }
 

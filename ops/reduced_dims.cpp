@@ -42,6 +42,16 @@ void ReducedDims::check_has_elements() const {
   }
 }
 
+void ReducedDims::check_choice(const TensorView& input, const TensorView& values,
+                               const TensorView& indices) const {
+  check_.is_computable("input", input.dtype());
+  check_.is_like("values", values, input.dtype(), result_sizes(values.rank() == input.rank()));
+  check_.is_like("indices", indices, DType::int64, values.sizes());
+  check_.is_apart("values", values, {{"input", input}});
+  check_.is_apart("indices", indices, {{"input", input}, {"values", values}});
+  check_has_elements();
+}
+
 void ReducedDims::run(const LineKernel& kernel, const TensorView& input, const TensorView& output,
                       Stream stream) const {
   if (output.numel() > 0) kernel(stream, lines::listed(along_), in(input), out(output));
@@ -61,6 +71,12 @@ void sum_to_size(const TensorView& input, const TensorView& output, Stream strea
 TensorView reduced_result(const Call& call, DType dtype) {
   const ReducedDims reduced(call.check(), call["input"].sizes(), call.list("dim"));
   return result(dtype, reduced.result_sizes(call.get<bool>("keepdim")));
+}
+
+Results chosen_values_and_indices(const Call& call) {
+  const Dims sizes = ReducedDims(call.check(), call["input"].sizes(), {call.dim()})
+                         .result_sizes(call.get<bool>("keepdim"));
+  return {result(call["input"].dtype(), sizes), result(DType::int64, sizes)};
 }
 
 }  // namespace tiletune::ops

@@ -13,6 +13,8 @@ class ReducedDims {
   /// No `dims` means all of them.
   ReducedDims(const Checks& check, const Dims& input_sizes, const Dims& dims);
 
+  lines::DimSet along() const { return along_; }
+
   /// The sizes of the result, with or without a 1 for each reduced dimension.
   Dims result_sizes(bool keepdim) const;
   /// How many elements go into each of the result's.
@@ -25,6 +27,10 @@ class ReducedDims {
   void check_output(const TensorView& input, const TensorView& output) const;
   /// Throws if a reduced dimension is empty, as an operator that picks one element must.
   void check_has_elements() const;
+
+  /// Both checks, for an operator that gives an element of each line and its place.
+  void check_choice(const TensorView& input, const TensorView& values,
+                    const TensorView& indices) const;
 
   /// Runs a kernel that takes the input, and an element for each of its lines.
   void run(const LineKernel& kernel, const TensorView& input, const TensorView& output,
@@ -42,6 +48,16 @@ void sum_to_size(const TensorView& input, const TensorView& output, Stream strea
 
 /// The result of a record with the parameters `input`, `dim` (a list) and `keepdim`.
 TensorView reduced_result(const Call& call, DType dtype);
+
+/// Of an operator that gives an element of each line and its place, and the rule for its results.
+inline constexpr std::string_view choice_signature =
+    "(Tensor input, Dim dim, bool keepdim=False, *, out) -> values, indices";
+Results chosen_values_and_indices(const Call& call);
+
+/// The type in which the statistics of a tensor are kept.
+inline DType statistics_type(DType dtype) {
+  return dtype == DType::float64 ? dtype : DType::float32;
+}
 
 /// The parameter `dtype`, or else PyTorch's rule for sums: those of integers are int64.
 inline DType type_of_sum(const Call& call) {

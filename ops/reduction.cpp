@@ -6,6 +6,7 @@
 #include "ops/reduced_dims.h"
 #include "ops/staging.h"
 #include "tiletune/ops.h"
+#include "tiletune/statistics.h"
 
 namespace tiletune {
 namespace reductions {
@@ -14,10 +15,10 @@ namespace {
 using ops::Call, ops::ReducedDims, ops::Results;
 
 const LineKernel& kernel_of(const ops::Checks& check, std::string_view entry, Config constants,
-                            int summary_size = 1) {
+                            int summary_size = 1, std::vector<int> per_line = {1}) {
   return ops::lines::built_in(check.op(), "reduction.cuh", entry,
                               {.work = LineWork::reduce,
-                               .per_line = {1},
+                               .per_line = std::move(per_line),
                                .summary_size = summary_size,
                                .constants = std::move(constants)});
 }
@@ -55,11 +56,22 @@ void locate(const TensorView& input, std::optional<int> dim, const TensorView& o
   check.is_like("output", output, DType::int64, output.sizes());
   reduced.check_has_elements();
 
-  static const LineKernel& kernel = kernel_of(check, "places_of_extremes", {{"is_max", IsMax}}, 2);
-  if (dim) return reduced.run(kernel, input, output, stream);
-  ReducedDims(check, {input.numel()}, {})
-      .run(kernel, ops::Staged::input(input, {input.numel()}, stream), output.as_strided({}, {}),
-           stream);
+  static const LineKernel& kernel =
+      kernel_of(check, "places_of_extremes", {{"is_max", IsMax}, {"gives_values", 0}}, 2);
+  const Argument no_values = in(ops::lines::absent());
+  if (dim) return kernel(stream, {*dim}, in(input), out(output), no_values);
+  kernel(stream, {0}, in(ops::Staged::input(input, {input.numel()}, stream)),
+         out(output.as_strided({}, {})), no_values);
+}
+
+template <bool IsMax>
+void choose_and_locate(const TensorView& input, int dim, const TensorView& values,
+                       const TensorView& indices, Stream stream) {
+  constexpr ops::Checks check(IsMax ? "max" : "min");
+  ReducedDims(check, input.sizes(), {dim}).check_choice(input, values, indices);
+  static const LineKernel& kernel =
+      kernel_of(check, "places_of_extremes", {{"is_max", IsMax}, {"gives_values", 1}}, 2, {1, 2});
+  kernel(stream, {dim}, in(input), out(indices), out(values));
 }
 
 constexpr std::string_view adding_signature =
@@ -152,7 +164,37 @@ constexpr ops::Record place_record{
         },
     .serves = IsMax ? "argmax(input, dim, _)" : "argmin(input, dim, _)"};
 
+// Without a dimension, Python's function is amax or amin, and with a tensor maximum or minimum.
+template <bool IsMax>
+constexpr ops::Record choice_record{
+    .name = IsMax ? "max" : "min",
+    .signature = ops::choice_signature,
+    .results = ops::chosen_values_and_indices,
+    .launch =
+        [](const Call& c) {
+          choose_and_locate<IsMax>(c["input"], c.dim(), c["values"], c["indices"], c.stream);
+        },
+    .backward = "choice_backward",
+    .has_own_function = true,
+    .serves = IsMax ? "max.dim(input, dim, _)" : "min.dim(input, dim, _)"};
+
+constexpr ops::Record choice_backward_record{
+    .name = "choice_backward",
+    .signature =
+        "(Tensor grad_values, int dim, Tensor indices, int[] input_shape, DType input_dtype) -> "
+        "grad_input",
+    .results = ops::gradient_of_input,
+    .launch = [](const Call& c) {
+      const TensorView& gradient = c["grad_input"];
+      const int dim = c.check().dimension(c.dim(), gradient);
+      const auto kept = [&](const TensorView& x) {
+        return x.rank() < gradient.rank() ? ops::unsqueezed(x, dim) : x;
+      };
+      gather_backward(kept(c["grad_values"]), dim, kept(c["indices"]), gradient, c.stream);
+    }};
+
 const ops::Registration records[] = {
+    choice_record<true>,  choice_record<false>,  choice_backward_record,
     sum_record,           mean_record,           mean_backward_record,
     extreme_record<true>, extreme_record<false>, extreme_backward_record,
     place_record<true>,   place_record<false>};
@@ -174,6 +216,16 @@ void amax(const TensorView& input, const Dims& dims, const TensorView& output, S
 
 void amin(const TensorView& input, const Dims& dims, const TensorView& output, Stream stream) {
   reductions::choose<false>(input, dims, output, stream);
+}
+
+void max(const TensorView& input, int dim, const TensorView& values, const TensorView& indices,
+         Stream stream) {
+  reductions::choose_and_locate<true>(input, dim, values, indices, stream);
+}
+
+void min(const TensorView& input, int dim, const TensorView& values, const TensorView& indices,
+         Stream stream) {
+  reductions::choose_and_locate<false>(input, dim, values, indices, stream);
 }
 
 void argmax(const TensorView& input, std::optional<int> dim, const TensorView& output,

@@ -73,6 +73,27 @@ TensorView selected(const TensorView& tensor, std::int64_t coordinate) {
       .as_strided(without(tensor.sizes(), 0), without(tensor.strides(), 0));
 }
 
+TensorView selected(const TensorView& tensor, int dim, std::int64_t coordinate) {
+  return selected(with_dim_moved(tensor, dim, 0), coordinate);
+}
+
+TensorView permuted(const TensorView& tensor, const Dims& order) {
+  Dims sizes;
+  Dims strides;
+  for (const std::int64_t dim : order) {
+    sizes.push_back(tensor.size(static_cast<int>(dim)));
+    strides.push_back(tensor.stride(static_cast<int>(dim)));
+  }
+  return tensor.as_strided(sizes, strides);
+}
+
+TensorView with_dim_moved(const TensorView& tensor, int from, int to) {
+  const auto moved = [=](const Dims& dims) {
+    return inserted(without(dims, from), to, dims[from]);
+  };
+  return tensor.as_strided(moved(tensor.sizes()), moved(tensor.strides()));
+}
+
 TensorView transposed(const TensorView& matrices) {
   return matrices.as_strided(with_last_two_swapped(matrices.sizes()),
                              with_last_two_swapped(matrices.strides()));

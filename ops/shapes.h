@@ -25,6 +25,12 @@ TensorView unsqueezed(const TensorView& tensor, int dim);
 TensorView narrowed(const TensorView& tensor, int dim, std::int64_t start, std::int64_t length);
 /// With its first coordinate fixed.
 TensorView selected(const TensorView& tensor, std::int64_t coordinate);
+/// With its coordinate along `dim` fixed.
+TensorView selected(const TensorView& tensor, int dim, std::int64_t coordinate);
+/// Its `i`th dimension is the tensor's `order[i]`th.
+TensorView permuted(const TensorView& tensor, const Dims& order);
+/// With the dimension `from` moved to `to`. Both are counted from the front.
+TensorView with_dim_moved(const TensorView& tensor, int from, int to);
 /// With its last two dimensions swapped.
 TensorView transposed(const TensorView& matrices);
 

@@ -53,6 +53,10 @@ WITHOUT_A_NAMESAKE: dict[str, Function] = {
     "embedding": torch.nn.functional.embedding,
     "dropout": torch.nn.functional.dropout,
     "alpha_dropout": torch.nn.functional.alpha_dropout,
+    **{
+        name: getattr(torch.nn.functional, name)
+        for name in ("batch_norm", "instance_norm", "adaptive_max_pool1d")
+    },
     "masked_add": lambda x, y, mask: torch.where(mask, x + y, x),
     "gated_gelu": lambda x, bias, gate: torch.nn.functional.gelu(x + bias) * gate,
     "matmul_bias_gelu": lambda x, w, bias: torch.nn.functional.gelu(torch.addmm(bias, x, w)),
@@ -140,6 +144,10 @@ def _bound(function: Function, case: Case, ignored: Collection[str]) -> Function
         return lambda x, samples: function(x, _random_samples=samples, **arguments)
     if case["op"] in ("cat", "stack"):
         return lambda *tensors: function(tensors, **arguments)
+    if case["op"] in ("batch_norm", "instance_norm"):
+        return lambda x, weight=None, bias=None: function(
+            x, None, None, weight, bias, True, **arguments
+        )
     if case["op"] == "alpha_dropout":
         arguments["training"] = True
     if case["op"] == "scatter_reduce":
@@ -159,7 +167,7 @@ def _bound(function: Function, case: Case, ignored: Collection[str]) -> Function
             leading.append(
                 [int(size) for size in (sizes if isinstance(sizes, Sequence) else [sizes])]
             )
-        elif parameter.kind != "Tensor" and not parameter.default:
+        elif parameter.kind != "Tensor" and not (parameter.default or parameter.is_keyword_only):
             leading.append(arguments.pop(parameter.name))
     if leading:
         return lambda x, *rest: function(x, *leading, *rest, **arguments)

@@ -18,6 +18,8 @@ SUMS = (
     "bmm",
     "addmm",
     "addmv",
+    "conv1d",
+    "conv2d",
 )
 
 
@@ -56,6 +58,13 @@ def check(case: cases.Case, ours: cases.Function, inputs: Sequence[torch.Tensor]
         return
     if case["op"] in ("topk", "sort") and not cases.trains(case):
         _check_order(case, ours, inputs[0])
+        return
+    if case["op"] == "median" and "dim" in case.get("args", {}) and not cases.has_gradients(case):
+        # PyTorch may give the index of any of the equal values.
+        (values, indices), dim = ours(*inputs), case["args"]["dim"]
+        torch.testing.assert_close(values, cases.theirs(case)(*inputs).values, rtol=0, atol=0)
+        shape = inputs[0].narrow(dim, 0, 1).shape
+        assert torch.equal(inputs[0].gather(dim, indices.view(shape)), values.view(shape))
         return
     # A pool's precision chooses its windows.
     is_pool = case["op"].startswith("fractional_max_pool")

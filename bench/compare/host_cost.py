@@ -32,6 +32,14 @@ def sample_arguments(name: str, device: str) -> Arguments:
         return torch.rand(2, 4, *[8] * dims, device=device), 2, 4, None, False, samples
     if name == "scaled_dot_product_attention":
         return tuple(torch.rand(1, 2, SIZE, SIZE, device=device).half() for _ in "qkv")
+    if "_pool" in name:
+        return torch.rand(2, 4, *[8] * int(name[-2]), device=device), *[2] * (
+            1 + name.startswith("lp")
+        )
+    if name.startswith("conv"):
+        return tuple(torch.rand(8, 8, *[size] * int(name[-2]), device=device) for size in (8, 3))
+    if name.startswith("bitwise"):
+        return (torch.arange(SIZE, device=device),) * len(ELEMENTWISE[name].parameters)
 
     def matrix(parameter: str) -> torch.Tensor:
         values = torch.rand(SIZE, SIZE, device=device)
@@ -44,7 +52,14 @@ def sample_arguments(name: str, device: str) -> Arguments:
         **dict.fromkeys(("cross_entropy", "nll_loss"), (x, order[0])),
         **dict.fromkeys(("cat", "stack"), (x, y)),
         "addmv": (y[0], x, y[1]),
+        **dict.fromkeys(("batch_norm", "instance_norm"), (x[None], None, None, y[0], y[1], True)),
+        **dict.fromkeys(("elu", "leaky_relu", "softplus", "round"), (x,)),
+        "bincount": (order[0],),
         "bmm": (x[None], y[None]),
+        "group_norm": (x[None], 2, y[0], y[1]),
+        "select_copy": (x, 0, 1),
+        "quantile": (x, 0.5),
+        "threshold": (x, 0.5, 0.0),
         "dropout": (x,),
         "embedding": (order[0], x),
         "index_add": (x, 0, order[0], y),
@@ -72,7 +87,9 @@ def sample_arguments(name: str, device: str) -> Arguments:
 
 def calls_of(function: cases.Function, arguments: Arguments) -> dict[str, Callable[[], Any]]:
     """The first float tensor is the one that needs a gradient."""
-    slot = next(i for i, x in enumerate(arguments) if x.is_floating_point())
+    slot = next((i for i, x in enumerate(arguments) if x.is_floating_point()), None)
+    if slot is None:
+        return {"plain": partial(function, *arguments)}
     before, after = arguments[:slot], arguments[slot + 1 :]
     leaves = [arguments[slot].clone().requires_grad_() for _ in range(CHAIN)]
     result = function(*before, leaves[0], *after)

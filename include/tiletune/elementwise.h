@@ -25,6 +25,13 @@
   X(floor, 1, numeric)        \
   X(ceil, 1, numeric)         \
   X(trunc, 1, numeric)        \
+  X(round, 1, numeric)        \
+  X(round_to, 2, floats_only) \
+  X(sign, 1, promoted)        \
+  X(sgn, 1, promoted)         \
+  X(reciprocal, 1, floating)  \
+  X(expm1, 1, floating)       \
+  X(log1p, 1, floating)       \
   X(exp, 1, floating)         \
   X(log, 1, floating)         \
   X(sqrt, 1, floating)        \
@@ -32,16 +39,25 @@
   X(pow, 2, numeric)          \
   X(sin, 1, floating)         \
   X(cos, 1, floating)         \
+  X(atan, 1, floating)        \
+  X(cosh, 1, floating)        \
+  X(acosh, 1, floating)       \
   X(tanh, 1, floating)        \
   X(erf, 1, floating)         \
   X(sigmoid, 1, floating)     \
   X(relu, 1, numeric)         \
   X(silu, 1, floats_only)     \
   X(celu, 2, floats_only)     \
+  X(elu, 2, floats_only)      \
+  X(leaky_relu, 2, floats_only)\
+  X(softplus, 3, floats_only) \
+  X(hardswish, 1, floats_only)\
+  X(threshold, 3, as_input)   \
   X(gelu, 1, floats_only)     \
   X(gelu_tanh, 1, floats_only)\
   X(minimum, 2, promoted)     \
   X(maximum, 2, promoted)     \
+  X(fmax, 2, promoted)        \
   X(clamp, 3, promoted)       \
   X(clamp_min, 2, promoted)   \
   X(clamp_max, 2, promoted)   \
@@ -52,6 +68,12 @@
   X(gt, 2, comparison)        \
   X(ge, 2, comparison)        \
   X(isnan, 1, comparison)     \
+  X(isinf, 1, comparison)     \
+  X(signbit, 1, comparison)   \
+  X(bitwise_and, 2, integral) \
+  X(bitwise_or, 2, integral)  \
+  X(bitwise_xor, 2, integral) \
+  X(bitwise_not, 1, integral) \
   X(where, 3, mask_first)     \
   X(masked_add, 3, mask_last)
 // clang-format on

@@ -40,23 +40,45 @@ T abs(T x) {
                      : x;
 }
 
-#define TILETUNE_ROUNDING(name)                  \
-  template <class T>                             \
-  T name(T x) {                                  \
-    if constexpr (is_float<T>) return ::name(x); \
-    return x;                                    \
+#define TILETUNE_ROUNDING(name, function)            \
+  template <class T>                                 \
+  T name(T x) {                                      \
+    if constexpr (is_float<T>) return ::function(x); \
+    return x;                                        \
   }
-TILETUNE_ROUNDING(floor)
-TILETUNE_ROUNDING(ceil)
-TILETUNE_ROUNDING(trunc)
+TILETUNE_ROUNDING(floor, floor)
+TILETUNE_ROUNDING(ceil, ceil)
+TILETUNE_ROUNDING(trunc, trunc)
+TILETUNE_ROUNDING(round, rint)
 #undef TILETUNE_ROUNDING
+
+/// To a multiple of 1 / `power`, or if that is negative, of -`power`. Either way `power` is a whole
+/// power of ten, which is exact where its reciprocal would not be.
+template <class T>
+T round_to(T x, T power) {
+  return power > 0 ? ::rint(x * power) / power : ::rint(x / power) * power;
+}
+
+template <class T>
+T sign(T x) {
+  return static_cast<T>((x > 0 ? 1 : 0) - (x < 0 ? 1 : 0));
+}
+template <class T>
+T sgn(T x) {
+  return sign(x);
+}
+template <class T>
+T reciprocal(T x) {
+  return 1 / x;
+}
 
 template <class T>
 T frac(T x) {
   return x - ::trunc(x);
 }
 
-using ::cos, ::erf, ::exp, ::log, ::rsqrt, ::sin, ::sqrt, ::tanh;
+using ::acosh, ::atan, ::cos, ::cosh, ::erf, ::exp, ::expm1, ::log, ::log1p, ::rsqrt, ::sin, ::sqrt,
+    ::tanh;
 
 template <class T>
 T pow(T base, T exponent) {
@@ -97,6 +119,10 @@ T minimum(T a, T b) {
   return Minimum{}(a, b);
 }
 template <class T>
+T fmax(T a, T b) {
+  return a >= b || b != b ? a : b;
+}
+template <class T>
 T clamp(T x, T low, T high) {
   return minimum(maximum(x, low), high);
 }
@@ -111,6 +137,32 @@ T clamp_max(T x, T high) {
 template <class T>
 T relu(T x) {
   return maximum(x, T{0});
+}
+
+template <class T>
+T leaky_relu(T x, T slope) {
+  return x > 0 ? x : x * slope;
+}
+template <class T>
+T threshold(T x, T limit, T value) {
+  return x <= limit ? value : x;
+}
+
+template <class T>
+T bitwise_and(T a, T b) {
+  return static_cast<T>(a & b);
+}
+template <class T>
+T bitwise_or(T a, T b) {
+  return static_cast<T>(a | b);
+}
+template <class T>
+T bitwise_xor(T a, T b) {
+  return static_cast<T>(a ^ b);
+}
+template <class T>
+T bitwise_not(T x) {
+  return bitwise_xor(x, static_cast<T>(-1));
 }
 
 template <class T>
@@ -141,6 +193,15 @@ template <class T>
 bool isnan(T x) {
   return x != x;
 }
+template <class T>
+bool isinf(T x) {
+  return is_float<T> && abs(x) == highest<T>();
+}
+template <class T>
+bool signbit(T x) {
+  if constexpr (is_float<T>) return bit_cast<Conditional<sizeof(T) == 8, int64, int>>(x) < 0;
+  return x < 0;
+}
 
 template <class T>
 T where(bool condition, T yes, T no) {
@@ -168,6 +229,21 @@ T silu(T x) {
 template <class T>
 T celu(T x, T alpha) {
   return x > 0 ? x : alpha * ::expm1(x / alpha);
+}
+
+template <class T>
+T elu(T x, T alpha) {
+  return x > 0 ? x : alpha * ::expm1(x);
+}
+
+template <class T>
+T softplus(T x, T beta, T limit) {
+  return x * beta > limit ? x : ::log1p(::exp(x * beta)) * (1 / beta);
+}
+
+template <class T>
+T hardswish(T x) {
+  return x * clamp(x + 3, T{0}, T{6}) * (T{1} / 6);
 }
 
 inline double gelu(double x) { return x * 0.5 * ::erfc(-0.7071067811865476 * x); }

@@ -46,6 +46,23 @@ Gradients of_celu(const Terms& t) {
   return {t.g * exp(exponent), t.g * (exp(exponent) * (1 - exponent) - 1)};
 }
 
+Gradients of_elu(const Terms& t) {
+  const Symbol below = where(t.a > 0, 0, t.a);
+  return {where(t.a > 0, t.g, t.g * t.b * exp(below)), t.g * expm1(below)};
+}
+
+Gradients of_softplus(const Terms& t) {
+  const auto& [g, y, x, beta, limit] = t;
+  const Symbol is_linear = x * beta > limit;
+  const Symbol slope = sigmoid(x * beta);
+  return {where(is_linear, g, g * slope), where(is_linear, 0, g * (x * slope - y) / beta)};
+}
+
+Gradients of_fmax(const Terms& t) {
+  const Symbol is_first = either(t.a >= t.b, isnan(t.b));
+  return {where(is_first, t.g, 0), where(is_first, 0, t.g)};
+}
+
 Gradients of_gelu(const Terms& t) {
   const Symbol x = saturated(t.a);
   return {t.g * ((1 + erf(x * (1 / sqrt2))) * 0.5 + x * exp(-0.5 * x * x) * (inv_sqrtpi / sqrt2))};
@@ -94,6 +111,13 @@ constexpr ElementwiseRecord records[] = {
     {"floor", unary, zero},
     {"ceil", unary, zero},
     {"trunc", unary, zero},
+    {"round", "input", zero},
+    {"round_to", "input, power", zero},
+    {"sign", unary, zero},
+    {"sgn", unary, zero},
+    {"reciprocal", unary, [](T t) { return G{-t.g * t.y * t.y}; }, true},
+    {"expm1", unary, [](T t) { return G{t.g * (t.y + 1)}; }, true},
+    {"log1p", unary, [](T t) { return G{t.g / (t.a + 1)}; }, true},
     {"exp", unary, [](T t) { return G{t.g * t.y}; }, true},
     {"log", unary, [](T t) { return G{t.g / t.a}; }, true},
     {"sqrt", unary, [](T t) { return G{t.g / (2 * t.y)}; }},
@@ -101,16 +125,30 @@ constexpr ElementwiseRecord records[] = {
     {"pow", "input, exponent, out", of_power, true},
     {"sin", unary, [](T t) { return G{t.g * cos(t.a)}; }},
     {"cos", unary, [](T t) { return G{-t.g * sin(t.a)}; }},
+    {"atan", unary, [](T t) { return G{t.g / (t.a * t.a + 1)}; }},
+    {"cosh", unary, [](T t) { return G{t.g * (cosh(t.a) * tanh(t.a))}; }, true},
+    {"acosh", unary, [](T t) { return G{t.g * rsqrt(t.a * t.a - 1)}; }},
     {"tanh", unary, [](T t) { return G{t.g * (1 - t.y * t.y)}; }},
     {"erf", unary, [](T t) { return G{t.g * exp(-t.a * t.a) * (2 * inv_sqrtpi)}; }},
     {"sigmoid", unary, [](T t) { return G{t.g * t.y * (1 - t.y)}; }},
     {"relu", activation, [](T t) { return G{where(t.y <= 0, 0, t.g)}; }},
     {"silu", activation, of_silu},
     {.name = "celu", .signature = "input, alpha=1.0, inplace", .derivative = of_celu, .nonzero = 1},
+    {"elu", "input, alpha=1.0, inplace", of_elu},
+    {"leaky_relu", "input, negative_slope=0.01, inplace",
+     [](T t) { return G{where(t.a > 0, t.g, t.g * t.b), where(t.a > 0, 0, t.g * t.a)}; }},
+    {"softplus", "input, beta=1.0, threshold=20.0, out", of_softplus, true},
+    {"hardswish", activation,
+     [](T t) {
+       return G{where(t.a <= -3, 0, where(t.a < 3, t.g * (t.a * (1.0 / 3) + 0.5), t.g))};
+     }},
+    {"threshold", "input, threshold, value, inplace",
+     [](T t) { return G{where(t.a <= t.b, 0, t.g), std::nullopt, where(t.a <= t.b, t.g, 0)}; }},
     {"gelu", "input", of_gelu},
     {"gelu_tanh", "input", of_gelu_tanh},
     {"minimum", binary, [](T t) { return G{share(t, t.a > t.b), share(t, t.b > t.a)}; }},
     {"maximum", binary, [](T t) { return G{share(t, t.a < t.b), share(t, t.b < t.a)}; }},
+    {"fmax", binary, of_fmax},
     {"clamp", "input, min, max", of_clamp},
     {"clamp_min", "input, min",
      [](T t) { return G{where(t.a >= t.b, t.g, 0), where(t.a < t.b, t.g, 0)}; }},
@@ -123,6 +161,12 @@ constexpr ElementwiseRecord records[] = {
     {"gt", binary, zero},
     {"ge", binary, zero},
     {"isnan", unary, zero},
+    {"isinf", unary, zero},
+    {"signbit", unary, zero},
+    {"bitwise_and", binary, zero},
+    {"bitwise_or", binary, zero},
+    {"bitwise_xor", binary, zero},
+    {"bitwise_not", unary, zero},
     {.name = "where",
      .signature = "condition, input, other, out",
      .derivative = [](T t) { return G{std::nullopt, where(t.a, t.g, 0), where(t.a, 0, t.g)}; },

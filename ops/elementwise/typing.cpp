@@ -18,6 +18,8 @@ enum class Typing : std::uint8_t {
   scaled,    ///< That of the first two. The third multiplies the second.
   floating,  ///< Integers become float32.
   floats_only,
+  integral,    ///< The common type, which is no float.
+  as_input,    ///< That of the first, to which the others are rounded.
   comparison,  ///< Compares in the common type, and gives bool.
   mask_first,  ///< The first is bool, and the result has the others' common type.
   mask_last,
@@ -134,15 +136,17 @@ TypedNode type_of(const Checks& check, const Graph::Node& node,
   if (typing > Typing::composite) return type_along_rows(check, node.op, typing, operands);
   const bool has_mask = typing == Typing::mask_first || typing == Typing::mask_last;
   const std::size_t mask = typing == Typing::mask_first ? 0 : 2;
-  const auto values =
-      has_mask || typing == Typing::scaled ? operands.subspan(mask == 0 ? 1 : 0, 2) : operands;
+  const auto values = has_mask || typing == Typing::scaled ? operands.subspan(mask == 0 ? 1 : 0, 2)
+                      : typing == Typing::as_input         ? operands.first(1)
+                                                           : operands;
   DType common = common_type(check, values, standing);
   if (typing == Typing::floating && !is_floating(common))
     common = standing == Standing::number ? DType::float64 : DType::float32;
   if (typing == Typing::widened && is_16_bit_float(common)) common = DType::float32;
 
   if ((typing == Typing::floats_only && !is_floating(common)) ||
-      (typing == Typing::numeric && common == DType::boolean)) {
+      (typing == Typing::integral && is_floating(common)) ||
+      ((typing == Typing::numeric || typing == Typing::as_input) && common == DType::boolean)) {
     check.fail("{} does not take {}", node.op, name_of(common));
   }
   if (typing == Typing::scaled && is_floating(operands[2].dtype) && !is_floating(common)) {
@@ -154,7 +158,7 @@ TypedNode type_of(const Checks& check, const Graph::Node& node,
 
   TypedNode typed{{typing == Typing::comparison ? DType::boolean : common, standing},
                   std::vector(operands.size(), common),
-                  typing == Typing::comparison};
+                  typing == Typing::comparison || typing == Typing::as_input};
   if (has_mask) typed.operands[mask] = DType::boolean;
   return typed;
 }

@@ -141,6 +141,16 @@ inline TensorView result_like(const TensorView& other) {
   return result(other.dtype(), other.sizes());
 }
 
+/// A dense result whose dimensions lie in memory in the order of `other`'s, which has as many.
+TensorView result_in_order_of(const TensorView& other, DType dtype, const Dims& sizes);
+inline TensorView result_in_order_of(const TensorView& other) {
+  return result_in_order_of(other, other.dtype(), other.sizes());
+}
+
+/// It is channels-last if `other` is, which has the sizes (batch, channel, sides...). Otherwise it
+/// is contiguous.
+TensorView result_in_format_of(const TensorView& other, DType dtype, const Dims& sizes);
+
 /// The result of a backward pass whose parameters include `input_shape` and `input_dtype`.
 inline Results gradient_of_input(const Call& call) {
   return {result(call.get<DType>("input_dtype"), call.list("input_shape"))};

@@ -2,7 +2,7 @@
 #include "ops/record/record.h"
 #include "ops/shapes.h"
 #include "ops/sort/plans.h"
-#include "tiletune/ops.h"
+#include "tiletune/statistics.h"
 
 namespace tiletune {
 namespace {
@@ -98,6 +98,29 @@ const ops::Registration argsort_record({
         },
 });
 
+const ops::Registration msort_record({
+    .name = "msort",
+    .signature = "(Tensor input, *, out) -> values, indices?",
+    .results = [](const ops::Call& c) { return values_and_indices(c, c["input"].sizes()); },
+    .launch =
+        [](const ops::Call& c) {
+          c.has("indices") ? sort(c["input"], 0, false, c["values"], c["indices"], c.stream)
+                           : msort(c["input"], c["values"], c.stream);
+        },
+    .backward = "msort_backward",
+});
+
+const ops::Registration msort_backward_record({
+    .name = "msort_backward",
+    .signature =
+        "(Tensor grad_values, Tensor indices, int[] input_shape, DType input_dtype) -> grad_input",
+    .results = ops::gradient_of_input,
+    .launch =
+        [](const ops::Call& c) {
+          gather_backward(c["grad_values"], 0, c["indices"], c["grad_input"], c.stream);
+        },
+});
+
 const ops::Registration sort_backward_record({
     .name = "sort_backward",
     .signature =
@@ -123,6 +146,11 @@ void sort(const TensorView& input, int dim, bool descending, const TensorView& v
   static const Kernel& kernel = ops::sorting::make_kernel("sort");
   put_in_order(ops::Checks("sort"), kernel, input, std::nullopt, dim, descending, values, indices,
                stream);
+}
+
+void msort(const TensorView& input, const TensorView& output, Stream stream) {
+  sort(input, 0, false, output, Tensor(input.sizes(), DType::int64, input.device(), stream),
+       stream);
 }
 
 void argsort(const TensorView& input, int dim, bool descending, const TensorView& indices,

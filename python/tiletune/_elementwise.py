@@ -76,6 +76,17 @@ def gelu(
     return ELEMENTWISE["gelu" if approximate == "none" else "gelu_tanh"](input, out=out)
 
 
+@entry(ELEMENTWISE["round"])
+def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
+    """As torch.round. Halves go to the even side."""
+    if decimals == 0:
+        return ELEMENTWISE["round"](input, out=out)
+    if not isinstance(input, Symbol) and "float" not in str(getattr(input, "dtype", "")):
+        raise native.Error("round: decimals is not 0, so input must be a tensor of floats")
+    power = 10.0 ** min(abs(decimals), 308)
+    return ELEMENTWISE["round_to"](input, power if decimals > 0 else -power, out=out)
+
+
 @entry(ELEMENTWISE["clamp"])
 def clamp(
     input: Tensor,

@@ -15,6 +15,9 @@ ALONG_ROWS = {
     *("row_length", "sum_like", "spread_like", "drop_dims", "add_dims", "gradient_for"),
 }
 """The operators whose `value` is the number of dimensions in a row: see ops/rows/expansion.h."""
+CHANNEL_NORM = "channel_norm"
+"""Native code never sees this operator: _normed_program.py cuts the expression there. Its
+`value` is a `Norm`, and which of that one's parameters follow the input as operands."""
 DRAWING = {"dropout", "alpha_dropout"}
 MAX_NODES = 2048
 
@@ -169,6 +172,9 @@ class Symbol:
     __floordiv__, __rfloordiv__ = _infix("div_floor"), _infix("div_floor", True)
     __matmul__ = _infix("matmul")
     __pow__, __rpow__ = _infix("pow"), _infix("pow", True)
+    __and__ = __rand__ = _infix("bitwise_and")
+    __or__ = __ror__ = _infix("bitwise_or")
+    __xor__ = __rxor__ = _infix("bitwise_xor")
     __lt__, __le__, __gt__, __ge__ = _infix("lt"), _infix("le"), _infix("gt"), _infix("ge")
     __eq__, __ne__ = _infix("eq"), _infix("ne")  # type: ignore[assignment]
 
@@ -178,15 +184,8 @@ class Symbol:
     def __abs__(self) -> "Symbol":
         return self.trace.emit("abs", self)
 
-    # For masks only.
-    def __and__(self, other: Any) -> "Symbol":
-        return self.trace.emit("where", other, self.trace.emit("where", self, True, False), False)
-
-    def __or__(self, other: Any) -> "Symbol":
-        return self.trace.emit("where", other, True, self.trace.emit("where", self, True, False))
-
     def __invert__(self) -> "Symbol":
-        return self.trace.emit("where", self, False, True)
+        return self.trace.emit("bitwise_not", self)
 
     @classmethod
     def __torch_function__(

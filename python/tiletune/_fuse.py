@@ -8,8 +8,8 @@ from tiletune import _fusible
 from tiletune._dropout import draw_seed
 from tiletune._expression import DRAWING, Expression, Symbol, Trace
 from tiletune._load import native
+from tiletune._normed_program import program_for
 from tiletune._operation import with_python_numbers
-from tiletune._program import AutocastProgram
 from tiletune._values import describe
 
 # The backward pass must fit a kernel's 32 arguments too, and compile in seconds.
@@ -43,7 +43,7 @@ class Fused:
         if not 0 < len(outputs) <= MAX_OUTPUTS:
             raise native.Error(f"{name}: a fused function has from 1 to {MAX_OUTPUTS} results")
         draws = seed.index in tracing.needed_by([tracing.symbol(y).index for y in outputs])
-        self._program = AutocastProgram(tracing.finish(outputs, range(len(inputs) + draws)))
+        self._program = program_for(tracing.finish(outputs, range(len(inputs) + draws)))
 
     def __deepcopy__(self, memo: object) -> "Fused":
         return self  # It never changes, and so a copy of a model need not tune or load again.
@@ -56,7 +56,7 @@ class Fused:
 
     def __setstate__(self, state: tuple[str, bool, inspect.Signature]) -> None:
         text, self._gives_tuple, self._signature = state
-        self._program = AutocastProgram(Expression.parse(text))
+        self._program = program_for(Expression.parse(text))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         program = self._program
@@ -94,5 +94,6 @@ def fuse(function: Callable[..., Any]) -> Fused:
     dimensions, in tiletune's spelling or PyTorch's. Its arguments are tensors, which broadcast
     together, or numbers, which may change from call to call at no cost. It may return several
     results. Two of its arguments may meet in a `matmul`, whose elementwise epilogue the rest is.
+    Or it may hold one batch, instance or group norm, whose kernels then do what follows it.
     """
     return Fused(function)

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from tiletune import _elementwise, _functions
-from tiletune._expression import FUSIBLE, Symbol, TypeOf
+from tiletune._channel_norms import Norm
+from tiletune._expression import CHANNEL_NORM, FUSIBLE, Symbol, TypeOf
 from tiletune._matmul import matmul
 from tiletune._operation import with_numpy_names
 from tiletune._program import ELEMENTWISE
@@ -96,6 +97,62 @@ def _rms_norm(
     return x.trace.emit("rms_norm", x, 1 if weight is None else weight, eps, value=dims)
 
 
+def _channel_norm(norm: Norm, input: Symbol, *parameters: Any) -> Symbol:
+    tracing = input.trace
+    if any(isinstance(option, Symbol) for option in norm):
+        tracing.refuse(f"the options of {norm.name} must be constants")
+    places = [place for place, one in enumerate(parameters) if one is not None]
+    return tracing.emit(CHANNEL_NORM, input, *(parameters[i] for i in places), value=[norm, places])
+
+
+def _batch_norm(
+    input: Symbol,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Symbol:
+    return _channel_norm(
+        Norm("batch_norm", None, training, momentum, eps),
+        input,
+        weight,
+        bias,
+        running_mean,
+        running_var,
+    )
+
+
+def _instance_norm(
+    input: Symbol,
+    running_mean: Any = None,
+    running_var: Any = None,
+    weight: Any = None,
+    bias: Any = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Symbol:
+    return _channel_norm(
+        Norm("instance_norm", None, use_input_stats, momentum, eps),
+        input,
+        weight,
+        bias,
+        running_mean,
+        running_var,
+    )
+
+
+def _group_norm(
+    input: Symbol, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Symbol:
+    return _channel_norm(
+        Norm("group_norm", num_groups, True, 0.0, eps), input, weight, bias, None, None
+    )
+
+
 def _dropout(
     op: str,
     by_default: bool,
@@ -114,7 +171,10 @@ def fill_in() -> None:
     where = _functions.where
     FUSIBLE.update(
         {name: getattr(_functions, name) for name in _functions.__all__ if name in ELEMENTWISE}
-        | {name: getattr(_elementwise, name) for name in ("add", "sub", "div", "gelu", "clamp")}
+        | {
+            name: getattr(_elementwise, name)
+            for name in ("add", "sub", "div", "gelu", "round", "clamp")
+        }
         | {op: partial(with_numpy_names(_reduce), op) for op in ("sum", "mean", "amax", "amin")}
         | {op: partial(_softmax, op) for op in ("softmax", "log_softmax")}
         | {
@@ -122,14 +182,17 @@ def fill_in() -> None:
             "std": with_numpy_names(_std),
             "layer_norm": _layer_norm,
             "rms_norm": _rms_norm,
+            "batch_norm": _batch_norm,
+            "instance_norm": _instance_norm,
+            "group_norm": _group_norm,
             "dropout": partial(_dropout, "dropout", True),
             "alpha_dropout": partial(_dropout, "alpha_dropout", False),
             "matmul": matmul,
             "clamp_min": ELEMENTWISE["clamp_min"],
             "clamp_max": ELEMENTWISE["clamp_max"],
+            "_threshold": _functions.threshold,
             "clip": _elementwise.clamp,
             "square": lambda input: input * input,
-            "reciprocal": lambda input: 1 / input,
             "masked_fill": lambda input, mask, value: where(mask, value, input),
             "to": _to,
             "type_as": _to,

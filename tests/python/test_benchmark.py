@@ -177,4 +177,5 @@ def test_both_libraries_take_the_calls_whose_host_cost_is_measured(name):
         calls = host_cost.calls_of(function, host_cost.sample_arguments(name, device))
         return {kind: cases.as_tuple(call())[0].shape for kind, call in calls.items()}
 
-    assert shapes(host_cost.ours(name), "meta") == shapes(host_cost.pytorchs(name), "cpu")
+    device = DEVICE if name == "bincount" else "meta"  # Its result's size depends on the data.
+    assert shapes(host_cost.ours(name), device) == shapes(host_cost.pytorchs(name), "cpu")

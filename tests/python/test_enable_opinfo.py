@@ -27,9 +27,10 @@ def family_of(service):
     name = service.op.overloadpacket.__name__
     if name.startswith("_scaled_dot_product"):
         return ATTENTION
-    return re.sub(
-        r"^(_fused_|native_|_)|(_forward|_dense_backward|_backward|_backward_data|_)$", "", name
-    )
+    if name.startswith("convolution"):
+        return "conv2d"
+    ends = "_forward|_dense_backward|_backward|_backward_data|_"
+    return re.sub(rf"^(_fused_|native_|cudnn_|_)|_with_indices|({ends})$", "", name)
 
 
 HOOKED = defaultdict(set)
@@ -154,10 +155,11 @@ def test_agrees_with_pytorch(family, record_property):
     trials = list(trials_of(family))
     random.Random(family).shuffle(trials)
     # PyTorch's public functions have no way to ask for these.
-    wanted = {name for name in HOOKED[family] if not re.search(r"(backward|forward).*\.", name)}
+    hidden = r"(backward|forward|max_pool|batch_norm).*\.|^cudnn"
+    wanted = {name for name in HOOKED[family] if not re.search(hidden, name)}
     reached, counts, tries = set(), defaultdict(int), defaultdict(int)
     for way, op, sample in trials:
-        if not RUN_ALL and counts[way] >= (SHARE if wanted <= reached else SHARE + 1):
+        if not RUN_ALL and counts[way] >= (SHARE if wanted <= reached else SHARE + 8):
             continue
         # Some ways never reach the family's own hooks, as with embedding's forward pass.
         if not RUN_ALL and wanted <= reached and tries[way] >= 4 * SHARE:

@@ -35,8 +35,14 @@ ROUNDS_ON_THE_WAY |= {
     "scatter_reduce",
     "nn.functional.cross_entropy",
     "nn.functional.nll_loss",
+    "nn.functional.batch_norm",
+    "nn.functional.instance_norm",
+    "nn.functional.group_norm",
+    "nn.functional.adaptive_avg_pool1d",
+    "nn.functional.adaptive_avg_pool2d",
+    "nn.functional.adaptive_avg_pool3d",
 }
-PRODUCTS = {"matmul", "mm", "bmm", "addmm", "addmv", "linear"}
+PRODUCTS = {"matmul", "mm", "bmm", "addmm", "addmv", "linear", "conv1d", "conv2d"}
 
 OURS = {name: getattr(tiletune, name) for name in tiletune.__all__} | {
     "embedding": lambda weight, index, **options: tiletune.embedding(index, weight, **options),
@@ -55,8 +61,10 @@ def exclusion(op, sample):
     if draws is not None and not ((draws >= 0) & (draws < 1)).all():
         return "we clamp a pool's samples to [0, 1], and PyTorch does not"
     name = op.name.removeprefix("nn.functional.")
-    if name in PRODUCTS and not sample.input.is_floating_point():
-        return "products are for floats, as PyTorch's are on CUDA"
+    if (name in PRODUCTS or name.startswith("avg_pool")) and not sample.input.is_floating_point():
+        return "products and averages are for floats, as PyTorch's are on CUDA"
+    if name == "batch_norm" and sample.input.ndim < 2:
+        return "batch_norm needs channels, even of an empty tensor"
     draws = name.endswith("dropout") and sample.kwargs.get("training", name == "dropout")
     if sample.kwargs.get("dropout_p") or (draws and 0 < sample.kwargs.get("p", 0.5) < 1):
         return "our dropout draws other bits than PyTorch's"
@@ -80,9 +88,10 @@ def compare_product(op, sample):
     """With float64, since two orders of one sum differ by a share of its terms' size."""
     a = sample.input
     got = OURS[op.name.removeprefix("nn.functional.")](a, *sample.args, **sample.kwargs)
-    wide = [x.double() for x in (a, *sample.args)]
+    wide = [x.double() for x in (a, *sample.args) if x is not None]
     expected = op(*wide, **sample.kwargs)
-    terms = op(*map(abs, wide), **{name: abs(value) for name, value in sample.kwargs.items()})
+    scales = {name: abs(sample.kwargs[name]) for name in sample.kwargs.keys() & {"alpha", "beta"}}
+    terms = op(*map(abs, wide), **sample.kwargs | scales)
     assert (got.dtype, got.shape) == (a.dtype, expected.shape)
     step = torch.finfo(torch.promote_types(a.dtype, torch.float32)).eps
     # Below the least normal number, a type's steps stop shrinking.
@@ -226,4 +235,5 @@ def test_every_operator_has_samples():
         for name in tiletune.__all__
         if callable(getattr(torch.nn.functional, name, getattr(torch, name, None)))
     }
-    assert theirs == covered
+    # PyTorch has no samples of these, and test_pools.py and test_statistics.py have their own.
+    assert theirs - covered == {"lp_pool1d", "lp_pool2d", "lp_pool3d", "select_copy"}

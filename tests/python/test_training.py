@@ -45,6 +45,8 @@ def binary(name, **kwargs):
 
 def usual_call(name):
     """From an operator's record, for one that takes one or two matrices and perhaps a `dim`."""
+    if "_pool" in name:
+        return pool(name)
     parameters = inspect.signature(getattr(tiletune, name)).parameters
     if "dim" in parameters:
         return unary(name, 1)
@@ -52,10 +54,40 @@ def usual_call(name):
 
 
 WITHOUT_GRADIENT = {"argmax", "argmin", "argsort", "eq", "ge", "gt", "isnan", "le", "lt", "ne"}
+WITHOUT_GRADIENT |= {"isinf", "signbit", "bincount"}
+WITHOUT_GRADIENT |= {name for name in tiletune.__all__ if name.startswith("bitwise")}
+
+
+def pool(name):
+    """On a volume with as many sides as the pool has."""
+    arguments = [3] if name.startswith("adaptive") else [3, 2]
+    more = (None,) * (int(name[-2]) - 1)
+    return lambda t, a, b: getattr(t, name)((a[:, None] * b)[more], *arguments)
+
+
 OPERATORS = {name for name in tiletune.__all__ if getattr(PYTORCH, name)} - {"__version__", "fuse"}
 
 # Each takes the library and two 4 x 4 matrices of positive numbers.
-CALLS = {name: usual_call(name) for name in sorted(OPERATORS - WITHOUT_GRADIENT)} | {
+CALLS = {name: usual_call(name) for name in sorted(OPERATORS - WITHOUT_GRADIENT)}
+CALLS |= {
+    "acosh": lambda t, a, b: t.acosh(a + 1),
+    "batch_norm": lambda t, a, b: t.batch_norm(a, None, None, b[0], b[1], True),
+    "instance_norm": lambda t, a, b: t.instance_norm(a[None], None, None, b[0], b[1]),
+    "group_norm": lambda t, a, b: t.group_norm(a[None], 2, b[0], b[1]),
+    "fuse batch_norm": lambda t, a, b: t.fuse(
+        lambda x, w, y: t.tanh(t.batch_norm(x, None, None, w, None, True) + y)
+    )(a, b[0], b),
+    "conv1d": lambda t, a, b: t.conv1d(a[None], b.view(2, 4, 2), b[0, :2], padding=1),
+    "conv2d": lambda t, a, b: t.conv2d(a[None], b.view(4, 1, 2, 2), b[0], stride=2),
+    "max": lambda t, a, b: t.max(a, 1).values,
+    "min": lambda t, a, b: t.min(a, 0, True).values,
+    "median": lambda t, a, b: t.median(a, 1).values,
+    "quantile": unary("quantile", 0.4, 1),
+    "roll": unary("roll", 1, 1),
+    # Alone, PyTorch's gives a gradient that cannot be clipped.
+    "sgn": lambda t, a, b: t.sgn(a) + a * b,
+    "select_copy": unary("select_copy", 1, 2),
+    "threshold": unary("threshold", 1, 5),
     "add scaled": binary("add", alpha=2),
     "add broadcast": lambda t, a, b: t.add(a[None], b),
     "addmm": lambda t, a, b: t.addmm(b, a, b, alpha=2),
@@ -158,9 +190,9 @@ def test_an_input_may_change_afterwards_where_it_may_in_pytorch(name):
     torch.testing.assert_close(gradient(tiletune), expected)
 
 
-# An elementwise operator's derivative is an expression already, and these two have no second one.
-WITH_OWN_BACKWARD = {record.name for record in native.records()}
-WITH_OWN_BACKWARD -= {"multilabel_margin_loss", "scaled_dot_product_attention"}
+# An elementwise operator's derivative is an expression already, and these three have no second one.
+WITH_OWN_BACKWARD = {record.name for record in native.records()} | {"fuse batch_norm"}
+WITH_OWN_BACKWARD -= {"multilabel_margin_loss", "quantile", "scaled_dot_product_attention"}
 
 
 @pytest.mark.parametrize("name", sorted(WITH_OWN_BACKWARD & CALLS.keys()))

@@ -135,18 +135,19 @@ class Problem:
 
     def force_first(self, args: Arguments, kwargs: Keywords) -> Any:
         """PyTorch's call is a rehearsal: what it wrote is put back, and then our kernel runs."""
-        written = self._service.written(args, kwargs)
+        shapes = [tensor.shape for tensor in self._service.written(args, kwargs)]
+        changed = self._service.changed(args, kwargs)
         with _busy():
-            before = [tensor.clone() for tensor in written]
+            before = [tensor.clone() for tensor in changed]
             returned = self._pytorch(*args, **kwargs)
             try:
-                self._learn(args, kwargs, [tensor.shape for tensor in before], returned)
+                self._learn(args, kwargs, shapes, returned)
                 self._stand_in.check(args, kwargs, returned)
             except native.Error as error:
                 self._refuse(error)
                 return returned
-            for tensor, values in zip(written, before, strict=True):
-                tensor.copy_(values)
+            for tensor, values in zip(changed, before, strict=True):
+                tensor.data.copy_(values)  # Autograd may have saved it, and must see no change.
         self._become(Status.forced)
         return self.run(args, kwargs)
 

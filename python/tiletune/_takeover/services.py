@@ -45,6 +45,12 @@ class Service:
             if parameter.is_write
         ]
 
+    def changed(self, args: Arguments, kwargs: Keywords) -> list[torch.Tensor]:
+        """Those, and a norm's running statistics, which PyTorch's schemas do not mark."""
+        given = zip(self.takers, args, strict=False)
+        running = [x for taker, x in given if taker.startswith("running_") and x is not None]
+        return self.written(args, kwargs) + running
+
     def bind(self, args: Arguments, kwargs: Keywords) -> "Binding":
         theirs = parameters_of(self.op)
         spreads = self.takers[0] == "*"

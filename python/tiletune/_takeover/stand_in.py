@@ -17,6 +17,9 @@ class StandIn:
         self._wanted = [result is not None for result in results[: service.result_count]]
         # Copies keep no autograd graph alive.
         self._unused = [_like(value) for value in results[service.result_count :]]
+        # As cuDNN's reserve space may be. Its backward pass would read what we had left there.
+        if any(x.dtype == torch.uint8 and x.numel() for x in tensors_in(self._unused)):
+            raise native.Error("PyTorch keeps bytes of its own for the backward pass")
         if not (outputs := self._outputs_in(returned)):
             raise native.Error("PyTorch computes nothing for it")
         self._operation = service.make_operation(self._wanted)

@@ -209,19 +209,38 @@ def _(grad_output: Tensor, dim: int, index: Tensor, src_shape: Shape) -> Tensor:
     return torch.nn.functional.pad(picked, padding).reshape(src_shape)
 
 
-def _spread_over_planes(grad: Tensor, indices: Tensor, shape: Shape, dims: int) -> Any:
-    planes = [*shape[:-dims], math.prod(shape[-dims:])]
-    return _scatter(grad.flatten(-dims), -1, indices.flatten(-dims), planes).reshape(shape)
+@in_steps("msort_backward")
+def _(grad_values: Tensor, indices: Tensor, input_shape: Shape) -> Any:
+    return _scatter(grad_values, 0, indices, input_shape)
 
 
-@in_steps("fractional_max_pool2d_backward")
-def _(grad_output: Tensor, indices: Tensor, input_shape: Shape) -> Any:
-    return _spread_over_planes(grad_output, indices, input_shape, 2)
+@in_steps("choice_backward")
+def _(grad_values: Tensor, dim: int, indices: Tensor, input_shape: Shape) -> Any:
+    grad, index = (_with_kept_dims(x, dim, len(input_shape)) for x in (grad_values, indices))
+    if grad.ndim < len(input_shape):
+        grad, index = grad[None], index[None]
+    return _scatter(grad, dim, index, input_shape)
 
 
-@in_steps("fractional_max_pool3d_backward")
-def _(grad_output: Tensor, indices: Tensor, input_shape: Shape) -> Any:
-    return _spread_over_planes(grad_output, indices, input_shape, 3)
+@in_steps("var_backward")
+def _spread_gradient(
+    grad_output: Tensor, input: Tensor, dim: Dims, correction: float | None
+) -> Tensor:
+    dims = _reduced(dim, input.ndim)
+    freedom = math.prod(input.shape[one] for one in dims) - (
+        1 if correction is None else correction
+    )
+    centred = input - input.mean(dims, keepdim=True)
+    return _with_kept_dims(grad_output, dim, input.ndim) * centred * 2 / max(freedom, 0)
+
+
+@in_steps("std_backward")
+def _(
+    grad_output: Tensor, input: Tensor, output: Tensor, dim: Dims, correction: float | None
+) -> Tensor:
+    return _spread_gradient(
+        (grad_output / (2 * output)).masked_fill(output == 0, 0), input, dim, correction
+    )
 
 
 def _as_matrices(grad_output: Tensor, input_rank: int, other_rank: int) -> Tensor:

@@ -11,7 +11,7 @@ from tiletune import _functions as ops
 from tiletune._torch.gradients import Shape, in_steps, left_gradient, right_gradient, sum_to_size
 
 
-def _by_pytorch(
+def by_pytorch(
     function: Callable[..., Tensor], grad_output: Tensor, *inputs: Any
 ) -> tuple[Any, ...]:
     """The gradients of the float tensors among `inputs`, and None for the others."""
@@ -44,7 +44,7 @@ def _(
         options = (_wide(weight), None, ignore_index, None, reduction, label_smoothing)
         return functional.cross_entropy(_wide(x), _wide(t), *options)
 
-    return _by_pytorch(loss, grad_output, input, target)
+    return by_pytorch(loss, grad_output, input, target)
 
 
 @in_steps("nll_loss_backward")
@@ -61,7 +61,7 @@ def _(
             _wide(x), target, _wide(weight), None, ignore_index, None, reduction
         )
 
-    return _by_pytorch(loss, grad_output, grad_output.new_zeros(input_shape))[0]
+    return by_pytorch(loss, grad_output, grad_output.new_zeros(input_shape))[0]
 
 
 @in_steps("linear_cross_entropy_backward")
@@ -83,7 +83,7 @@ def _(
             _wide(functional.linear(x, w, bias)), _wide(target), *options
         )
 
-    return _by_pytorch(loss, grad_output, input, linear_weight, linear_bias)
+    return by_pytorch(loss, grad_output, input, linear_weight, linear_bias)
 
 
 @in_steps("index_select_backward")
@@ -109,7 +109,7 @@ def _(
             input, weight, padding_idx, scale_grad_by_freq=scale_grad_by_freq
         )
 
-    return _by_pytorch(rows, grad_output, grad_output.new_zeros(weight_shape))[0]
+    return by_pytorch(rows, grad_output, grad_output.new_zeros(weight_shape))[0]
 
 
 @in_steps("scatter_reduce_backward")
@@ -125,7 +125,7 @@ def _(
     def reduced(table: Tensor, values: Tensor) -> Tensor:
         return table.scatter_reduce(dim, index, values, reduce, include_self=include_self)
 
-    return _by_pytorch(reduced, grad_output, input, src)
+    return by_pytorch(reduced, grad_output, input, src)
 
 
 def _turned(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
@@ -140,13 +140,13 @@ def _turned(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
 
 @in_steps("rotary_backward")
 def _(grad_output: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Any:
-    return _by_pytorch(lambda x: _turned(x, cos, sin, interleaved), grad_output, grad_output)[0]
+    return by_pytorch(lambda x: _turned(x, cos, sin, interleaved), grad_output, grad_output)[0]
 
 
 @in_steps("rotary_angles_backward")
 def _(grad_output: Tensor, x: Tensor, interleaved: bool, cos_shape: Shape) -> tuple[Any, ...]:
     zeros = x.new_zeros(cos_shape)
-    return _by_pytorch(lambda c, s: _turned(x, c, s, interleaved), grad_output, zeros, zeros)
+    return by_pytorch(lambda c, s: _turned(x, c, s, interleaved), grad_output, zeros, zeros)
 
 
 @in_steps("linear_input_backward")

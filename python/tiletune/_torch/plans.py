@@ -14,7 +14,7 @@ from tiletune._expression import Expression, Node
 from tiletune._load import native
 from tiletune._operator import OPERATORS, Operator
 from tiletune._program import Program
-from tiletune._torch import layer_gradients  # noqa: F401 (it adds to IN_STEPS)
+from tiletune._torch import layer_gradients, vision_gradients  # noqa: F401 (they add to IN_STEPS)
 from tiletune._torch.gradients import IN_STEPS, VIEWS, Formula, sum_to_size
 
 Source = tuple[int, str]

@@ -1,22 +1,19 @@
 #include "ops/checks.h"
 #include "ops/indexing/indexing.h"
 #include "ops/indexing/rules.h"
+#include "ops/pool/places.h"
 #include "ops/record/record.h"
 #include "ops/staging.h"
 #include "tiletune/ops.h"
 
 namespace tiletune {
-namespace pool {
+namespace fractional {
 namespace {
+
+using namespace ops::pool;
 
 // The kernel's arguments. The window's extents are keyed, and the indices may be left out.
 enum : int { image, samples, maxima, depth, height, width, indices };
-
-constexpr std::int64_t max_grid_y = 65535;
-
-std::int64_t planes(const Problem& p) { return p.size(maxima, 0) * p.size(maxima, 1); }
-std::int64_t positions(const Problem& p) { return p.numel(maxima) / planes(p); }
-bool is_channels_last(const Problem& p) { return p.stride(image, 1) == 1 && p.size(image, 1) >= 8; }
 
 /// The distance between windows along `dim`. Its rounding chooses among them, so it is PyTorch's.
 Operand alpha(const Problem& p, int dim) {
@@ -40,106 +37,38 @@ bool is_dense(const Problem& p) {
          (p.argument_count() <= indices || is_contiguous(indices));
 }
 
-bool has_few_loads(const Config& c, const Problem& p) {
-  return c["each"] == 1 || c["each"] * p.value(depth) * p.value(height) * p.value(width) <= 72;
-}
-
-Plan plan(const Config& c, const Problem& p, std::int64_t tile_positions, bool turned) {
-  const std::int64_t tile_planes = c["threads"] * c["each"] / tile_positions;
-  const std::int64_t plane_tiles = ceil_div(planes(p), tile_planes);
-  const std::int64_t layers = ceil_div(plane_tiles, max_grid_y);
-  const bool with_indices = p.argument_count() > indices;
-  return {
-      .launches = {{
-          .entry = "tiletune::pool::fractional_max_pool",
-          .config = {{"threads", c["threads"]},
-                     {"planes", tile_planes},
-                     {"positions", tile_positions},
-                     {"turned", turned},
-                     {"dense", is_dense(p)},
-                     {"with_indices", with_indices},
-                     {"dims", p.size(samples, 2)},
-                     {"depth", p.value(depth)},
-                     {"height", p.value(height)},
-                     {"width", p.value(width)}},
-          .grid = {ceil_div(positions(p), tile_positions), ceil_div(plane_tiles, layers), layers},
-          .operands = {{Operand::argument(image), Operand::argument(samples),
-                        Operand::argument(maxima),
-                        Operand::argument(with_indices ? indices : maxima), alpha(p, 2),
-                        alpha(p, 3), alpha(p, 4)}},
-      }}};
-}
-
-Algorithm across_channels() {
-  return {
-      .name = "turned",
-      .space = {{"threads", {128, 256}, 256}, {"each", {1, 2, 4, 8}, 4}, {"planes", {8, 32}, 32}},
-      .valid =
-          [](const Config& c, const Problem& p) {
-            return is_channels_last(p) && has_few_loads(c, p) &&
-                   c["planes"] <= next_power_of_two(planes(p));
-          },
-      .plan =
-          [](const Config& c, const Problem& p) {
-            return plan(c, p, c["threads"] * c["each"] / c["planes"], true);
-          }};
-}
-
-Algorithm along_planes() {
-  const auto valid = [](const Config& c, const Problem& p) {
-    const std::int64_t tile_planes = c["threads"] * c["each"] / c["positions"];
-    return has_few_loads(c, p) && tile_planes >= 1 &&
-           (c["positions"] == 4 ? positions(p) <= 16
-                                : c["positions"] <= next_power_of_two(positions(p))) &&
-           (c["each"] == 1 || tile_planes <= next_power_of_two(planes(p)));
-  };
-  const auto prefer = [](const Problem& p) {
-    return Config{{"positions", next_power_of_two(std::min<std::int64_t>(positions(p) / 8, 128))}};
-  };
-  return {"planes",
-          {{"threads", {128, 256}},
-           {"each", {1, 2, 4, 8}, 4},
-           {"positions", {4, 32, 64, 128, 256, 1024}}},
-          valid,
-          prefer,
-          [](const Config& c, const Problem& p) { return plan(c, p, c["positions"], false); }};
-}
-
 KernelSpec spec(std::string_view name) {
+  const Places places{
+      .extent = [](const Config&, const Problem& p) { return p.sizes(maxima); },
+      .loads = [](const Config&,
+                  const Problem& p) { return p.value(depth) * p.value(height) * p.value(width); },
+      .complete =
+          [](Launch& launch, const Config&, const Problem& p) {
+            const bool with_indices = p.argument_count() > indices;
+            launch.entry = "tiletune::pool::fractional_max_pool";
+            launch.config = launch.config.with({{"dense", is_dense(p)},
+                                                {"with_indices", with_indices},
+                                                {"dims", p.size(samples, 2)},
+                                                {"depth", p.value(depth)},
+                                                {"height", p.value(height)},
+                                                {"width", p.value(width)}});
+            launch.operands = {{Operand::argument(image), Operand::argument(samples),
+                                Operand::argument(maxima),
+                                Operand::argument(with_indices ? indices : maxima), alpha(p, 2),
+                                alpha(p, 3), alpha(p, 4)}};
+          }};
   return {.name = std::string(name),
-          .source = "#include <tiletune/fractional_max_pool.cuh>",
+          .source = "#include <tiletune/pool/fractional.cuh>",
           .options = {"--minimal"},
-          .algorithms = {across_channels(), along_planes()},
+          .algorithms = {turned(places), along_positions(places)},
           .tolerance = 0,
           .borrow = true};
-}
-
-/// As (batch, channel, depth, height, width).
-TensorView as_volumes(TensorView tensor, int dims) {
-  if (tensor.rank() == dims + 1) tensor = ops::unsqueezed(tensor, 0);
-  return dims == 2 ? ops::unsqueezed(tensor, 2) : tensor;
-}
-
-void check_pair(const ops::Checks& check, int dims, std::string_view input_name,
-                const TensorView& input, std::string_view output_name, const TensorView& output) {
-  check.is_float(input_name, input);
-  const bool has_rank = input.rank() == dims + 1 || input.rank() == dims + 2;
-  if (!has_rank || std::count(input.sizes().end() - dims - 1, input.sizes().end(), 0) > 0) {
-    check.fail(
-        "{} has sizes {}, and needs {} or {} dimensions, of which only the batch may be empty",
-        input_name, to_string(input.sizes()), dims + 1, dims + 2);
-  }
-  if (output.dtype() != input.dtype() || output.rank() != input.rank() ||
-      !std::equal(input.sizes().begin(), input.sizes().end() - dims, output.sizes().begin())) {
-    check.fail("{} is {}{}, and needs the type, batch and channels of {}, {}{}", output_name,
-               name_of(output.dtype()), to_string(output.sizes()), input_name,
-               name_of(input.dtype()), to_string(input.sizes()));
-  }
 }
 
 void forward(const ops::Checks& check, const Kernel& kernel, int dims, const TensorView& input,
              const Dims& kernel_size, const TensorView& randoms, const TensorView& output,
              const OptionalTensor& places, Stream stream) {
+  check.is_float("input", input);
   check_pair(check, dims, "input", input, "output", output);
   if (kernel_size.size() != dims || std::ranges::min(kernel_size) < 1 ||
       std::ranges::max(kernel_size) > 1 << 15)
@@ -180,6 +109,7 @@ void forward(const ops::Checks& check, const Kernel& kernel, int dims, const Ten
 void backward(const ops::Checks& check, const Kernel& kernel, int dims,
               const TensorView& grad_output, const TensorView& places, const TensorView& grad_input,
               Stream stream) {
+  check.is_float("grad_input", grad_input);
   check_pair(check, dims, "grad_input", grad_input, "grad_output", grad_output);
   check.is_like("indices", places, DType::int64, grad_output.sizes());
   check.is_apart("grad_input", grad_input, {{"grad_output", grad_output}, {"indices", places}});
@@ -246,36 +176,36 @@ const ops::Registration records[] = {record<false>, record<true>, backward_recor
                                      backward_record<true>};
 
 }  // namespace
-}  // namespace pool
+}  // namespace fractional
 
 void fractional_max_pool2d(const TensorView& input, const Dims& kernel_size,
                            const TensorView& samples, const TensorView& output,
                            const OptionalTensor& indices, Stream stream) {
   constexpr ops::Checks check("fractional_max_pool2d");
-  static const Kernel& kernel = *new Kernel(pool::spec(check.op()));
-  pool::forward(check, kernel, 2, input, kernel_size, samples, output, indices, stream);
+  static const Kernel& kernel = *new Kernel(fractional::spec(check.op()));
+  fractional::forward(check, kernel, 2, input, kernel_size, samples, output, indices, stream);
 }
 
 void fractional_max_pool3d(const TensorView& input, const Dims& kernel_size,
                            const TensorView& samples, const TensorView& output,
                            const OptionalTensor& indices, Stream stream) {
   constexpr ops::Checks check("fractional_max_pool3d");
-  static const Kernel& kernel = *new Kernel(pool::spec(check.op()));
-  pool::forward(check, kernel, 3, input, kernel_size, samples, output, indices, stream);
+  static const Kernel& kernel = *new Kernel(fractional::spec(check.op()));
+  fractional::forward(check, kernel, 3, input, kernel_size, samples, output, indices, stream);
 }
 
 void fractional_max_pool2d_backward(const TensorView& grad_output, const TensorView& indices,
                                     const TensorView& grad_input, Stream stream) {
   constexpr ops::Checks check("fractional_max_pool2d_backward");
   static const Kernel& kernel = *new Kernel(ops::indexing::scatter_spec(check.op()));
-  pool::backward(check, kernel, 2, grad_output, indices, grad_input, stream);
+  fractional::backward(check, kernel, 2, grad_output, indices, grad_input, stream);
 }
 
 void fractional_max_pool3d_backward(const TensorView& grad_output, const TensorView& indices,
                                     const TensorView& grad_input, Stream stream) {
   constexpr ops::Checks check("fractional_max_pool3d_backward");
   static const Kernel& kernel = *new Kernel(ops::indexing::scatter_spec(check.op()));
-  pool::backward(check, kernel, 3, grad_output, indices, grad_input, stream);
+  fractional::backward(check, kernel, 3, grad_output, indices, grad_input, stream);
 }
 
 }  // namespace tiletune
