@@ -16,7 +16,7 @@ __global__ void __launch_bounds__(Config::threads)
   const auto weight = fetch_or(weights, lines.edge(), 1);
   const auto bias = fetch_or(biases, lines.edge(), -0.0f);
   const auto summarize = [&](auto tile, const auto& values) {
-    return moments_of<Config::axis>(values, inside(x, tile), lines.count(tile));
+    return moments_in_thread<Config::axis>(values, inside(x, tile));
   };
   const auto write = [&](auto tile, const auto& values, const auto& whole) {
     const auto variance = squares_of(whole) * (1 / static_cast<T>(lines.length()));
@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(Config::threads)
           (values - means_of(whole)) * (rstd * weight.template values<T>()) +
               bias.template values<T>());
   };
-  lines.map(Moments<T>{}, Plus{}, [&](auto tile) { return load<T>(x, tile); }, summarize, write);
+  lines.map_by_threads(Moments<T>{}, Plus{}, [&](auto tile) { return load<T>(x, tile); }, summarize, write);
 }
 
 /// Reads a tile's normalised inputs and incoming gradients.
@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(Config::threads)
   const auto gain = rstd * fetch_or(weights, lines.edge(), 1).template values<T>();
   const auto read = [&](auto tile) { return normal_and_gradient<T>(x, dy, mean, rstd, tile); };
   const auto summarize = [](auto, const auto& values) {
-    return reduce<Config::axis>(zip(values.second, values.second * values.first), Plus{}, {});
+    return reduce_in_thread<Config::axis>(zip(values.second, values.second * values.first), Plus{}, {});
   };
   const auto write = [&](auto tile, const auto& values, const auto& whole) {
     const auto [drift, stretch] = unzip(whole);
@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(Config::threads)
     store(dx, tile,
           (follows_input ? grad - drift * share - normal * (stretch * share) : grad) * gain);
   };
-  lines.map(Pair<T>{}, Plus{}, read, summarize, write);
+  lines.map_by_threads(Pair<T>{}, Plus{}, read, summarize, write);
 }
 
 /// For each line, the sum of the gradients times the normalised inputs, and their plain sum.

@@ -14,10 +14,7 @@ __global__ void __launch_bounds__(Config::threads)
              Output<1> auto workspace) {
   using T = decltype(degrees_of_freedom);
   const auto read = [&](auto tile) {
-    const auto is_inside = inside(x, tile);
-    return moments_of<Config::axis, true>(
-        load<T>(x, tile), is_inside,
-        reduce_in_thread<Config::axis>(cast<int>(is_inside), Plus{}, 0));
+    return moments_in_thread<Config::axis>(load<T>(x, tile), inside(x, tile));
   };
   Lines<Config>(x, workspace).reduce(Moments<T>{}, Plus{}, read, [&](auto edge, const auto& whole) {
     const auto spread = squares_of(whole) / degrees_of_freedom;

@@ -18,11 +18,17 @@ set_property(TARGET nanobind-static PROPERTY SOURCES ${NB_DIR}/src/nb_combined.c
 # The tests import the package from build/python.
 set(staged ${PROJECT_BINARY_DIR}/python/tiletune)
 set_target_properties(_native PROPERTIES UNITY_BUILD ON LIBRARY_OUTPUT_DIRECTORY ${staged})
-file(MAKE_DIRECTORY ${staged}/_takeover ${staged}/_torch)
+file(MAKE_DIRECTORY ${staged}/_backend ${staged}/_takeover ${staged}/_torch)
 file(GLOB_RECURSE python_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tiletune tiletune/*.py tiletune/*.pyi)
 foreach(name IN LISTS python_sources)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tiletune/${name} ${staged}/${name} SYMBOLIC)
 endforeach()
+
+# torch.compile finds the back end through this entry point, which a wheel has from pyproject.toml.
+file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml entry_point REGEX "_backend:")
+string(REPLACE "\"" "" entry_point "${entry_point}")
+file(WRITE ${staged}_staged.dist-info/METADATA "Name: tiletune-staged\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${staged}_staged.dist-info/entry_points.txt "[torch_dynamo_backends]\n${entry_point}\n")
 
 # The operators' functions follow from their records, which only the built library can read out.
 add_custom_command(OUTPUT ${staged}/_functions.py

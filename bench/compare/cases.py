@@ -224,8 +224,9 @@ def _training_step(
     def step() -> tuple[torch.Tensor, ...]:
         results = [y for y in as_tuple(function(*leaves)) if y.is_floating_point()]
         if not incoming:
-            # They are rounded to bfloat16, so that they are the same in every type.
-            random = torch.Generator("cuda" if torch.cuda.is_available() else "cpu").manual_seed(0)
+            # They are rounded to bfloat16, so that they are the same in every type. With the
+            # inputs' seed they would equal an input, and a norm's gradient would cancel to nothing.
+            random = torch.Generator("cuda" if torch.cuda.is_available() else "cpu").manual_seed(1)
             for y in results:
                 values = torch.randn(y.shape, generator=random, device=random.device).bfloat16()
                 incoming.append(torch.empty_like(y, requires_grad=False).copy_(values))

@@ -90,6 +90,35 @@ struct Windows {
   Sweep down, across;
 };
 
+/// The windows of one group, for the copy engine to gather. `M` maps the images' windows, and a
+/// panel of its tile lies within one tap.
+template <class M, class View>
+struct MappedWindows {
+  using Tile = typename M::Tile;
+
+  __forceinline__ void load(Tile& tile, Arrival arrival, int row, int col, int /*group*/) const {
+    const auto& [images, pixels, taps, down, across] = view;
+    const int stripe = pixels.quotient(row, 2);
+    const int sample = pixels.quotient(stripe, 1);
+    const int h = down.at(stripe - sample * pixels.size(1), 0);
+    const int w = across.at(row - stripe * pixels.size(2), 0);
+#pragma unroll
+    for (int panel = 0; panel < Tile::panels; ++panel) {
+      // Columns past the last tap are never stored, and may hold anything.
+      const int own = min(col + panel * Tile::panel_length, taps.numel() - Tile::panel_length);
+      const int tap = taps.quotient(own, 2);
+      const int tap_row = taps.quotient(tap, 1);
+      hardware::start_window_load(tile.elements + panel * Tile::lines * Tile::panel_length, encoded,
+                                  {own - tap * taps.size(2), w, h, sample},
+                                  (tap - tap_row * taps.size(1)) * across.dilation,
+                                  tap_row * down.dilation, arrival.barrier);
+    }
+  }
+
+  const EncodedMap& encoded;
+  View view;
+};
+
 template <class Bias>
 __forceinline__ auto adding(const Bias& bias) {
   return [&](const auto& sum, [[maybe_unused]] auto read) {
@@ -116,6 +145,24 @@ __global__ void __launch_bounds__(Config::threads)
   } else {
     matmul::multiply<Config, precision, Config::by_warpgroups>(windows, other, y, steps, 1,
                                                                adding(bias));
+  }
+}
+
+/// The same in Hopper's way.
+template <class Config>
+__global__ void __launch_bounds__(Config::block, Config::resident)
+    multiply_mapped(const __grid_constant__ auto y, auto images, auto pixels, auto taps,
+                    const __grid_constant__ Mapped auto other, auto bias, int stride_h,
+                    int origin_h, int dilation_h, int stride_w, int origin_w, int dilation_w,
+                    int steps, const __grid_constant__ Mapped auto map) {
+  using View = Windows<decltype(images), decltype(pixels), decltype(taps)>;
+  const MappedWindows<decltype(map), View> windows{
+      map.encoded,
+      {images, pixels, taps, {stride_h, origin_h, dilation_h}, {stride_w, origin_w, dilation_w}}};
+  if constexpr (Config::gives_filters) {
+    matmul::multiply<Config, Precision::full>(other, windows, y, steps, 1, adding(bias));
+  } else {
+    matmul::multiply<Config, Precision::full>(windows, other, y, steps, 1, adding(bias));
   }
 }
 

@@ -109,6 +109,20 @@ __forceinline__ void start_box_load(void* box, const EncodedMap& map, const int 
   }
 }
 
+/// From a map of windows. `at` is the first channel and where the first window starts, and each
+/// window gives its pixel that lies `across` and `down` from its start.
+__forceinline__ void start_window_load(void* box, const EncodedMap& map,
+                                       const int (&at)[window_map_rank], unsigned short across,
+                                       unsigned short down, uint64* barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};"
+      :
+      : "r"(shared_address(box)), "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
+        "r"(shared_address(barrier)), "h"(across), "h"(down)
+      : "memory");
+}
+
 __forceinline__ void start_box_store(const void* box, const EncodedMap& map,
                                      const int (&at)[map_rank]) {
   asm volatile(

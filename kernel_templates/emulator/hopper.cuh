@@ -70,7 +70,8 @@ inline char* swizzled(unsigned address, unsigned width) {
 
 /// Calls `move(shared, global, bytes)` for each element of a box. Outside the tensor, `global` is
 /// null.
-inline void for_each_in_box(unsigned box, const EncodedMap& map, const int* at, auto move) {
+inline void for_each_in_box(unsigned box, const EncodedMap& map, const int* at, auto move,
+ int first_line = 0) {
   if (box % 128 != 0) emulator::block->fail("a box in shared memory is misaligned");
   MapFields fields;
   memcpy(&fields, &map, sizeof(fields));
@@ -83,7 +84,7 @@ inline void for_each_in_box(unsigned box, const EncodedMap& map, const int* at, 
       global =
           place >= 0 && place < fields.sizes[dim] ? global + place * fields.strides[dim] : nullptr;
     }
-    move(swizzled(box + n * bytes, fields.box[0] * bytes), global, bytes);
+    move(swizzled(box + (first_line * fields.box[0] + n) * bytes, fields.box[0] * bytes), global, bytes);
   }
 }
 
@@ -100,6 +101,37 @@ void start_box_load(void* box, const EncodedMap& map, const int (&at)[map_rank],
     __threadfence();
     update_barrier(Blocks == 1 ? barrier : in_block(barrier, rank), 0, -total);
   }
+}
+
+inline void start_window_load(void* box, const EncodedMap& map, const int (&at)[window_map_rank],
+                              unsigned short across, unsigned short down, uint64* barrier) {
+  MapFields fields;
+  memcpy(&fields, &map, sizeof(fields));
+  int start[] = {at[1], at[2], at[3]};
+  for (int side = 0; side < 2; ++side) {
+    if (start[side] < fields.first[side] || start[side] > fields.last[side])
+      emulator::block->fail("a window starts outside its map's bounds");
+  }
+  const int windows = fields.box[1];
+  const auto line_bytes = static_cast<int>(fields.box[0] * fields.strides[0]);
+  fields.box[1] = 1;
+  EncodedMap one_pixel{};
+  memcpy(&one_pixel, &fields, sizeof(fields));
+  for (int window = 0; window < windows; ++window) {
+    const int pixel[map_rank] = {at[0], start[0] + across, start[1] + down, start[2]};
+    for_each_in_box(
+        shared_address(box), one_pixel, pixel,
+        [](char* to, const char* from, int bytes) {
+          from == nullptr ? memset(to, 0, bytes) : memcpy(to, from, bytes);
+        },
+        window);
+    int side = 0;
+    for (; side < 2 && (start[side] += fields.step[side]) > fields.last[side]; ++side)
+      start[side] = fields.first[side];
+    start[2] += side == 2 ? 1 : 0;
+  }
+  __threadfence();
+  update_barrier(barrier, 0, -windows * line_bytes);
 }
 
 inline void start_box_store(const void* box, const EncodedMap& map, const int (&at)[map_rank]) {

@@ -78,6 +78,28 @@ class Lines : Cluster<Config::blocks>, public lines::BlockTiles<Config> {
     }
   }
 
+  /// The same, where `summarize` combines only each thread's own values, as `reduce_in_thread`
+  /// does. The threads then exchange their summaries once, however many tiles a line has.
+  template <class T>
+  __forceinline__ void map_by_threads(T identity, auto operation, auto read, auto summarize,
+                                      auto write) {
+    if constexpr (Config::held) {
+      const auto of_block = [&](auto at, const auto& values) {
+        return reduce_across_threads<axis>(summarize(at, values), operation);
+      };
+      map(identity, operation, read, of_block, write);
+    } else {
+      check<lines::maps, T>();
+      const auto of_tile = [&](auto at) { return summarize(at, read(at)); };
+      join(
+          identity, operation, [&] { return accumulate(identity, operation, of_tile); },
+          [&](const auto& whole) {
+#pragma unroll 1
+            for (int n = end_ - 1; n >= first_; --n) write(tile(n), read(tile(n)), whole);
+          });
+    }
+  }
+
   /// Calls `write(tile, totals)`, where each total combines its line up to and including its place.
   /// If `read` returns what `fetch` does, a tile is read while the one before it is scanned.
   /// scan.cuh defines it.

@@ -54,4 +54,10 @@ __forceinline__ auto moments_of(const Values& values, const auto& is_inside, con
              estimate + rest * share, maximum(squares - rest * (rest * share), T{0}));
 }
 
+template <int Axis>
+__forceinline__ auto moments_in_thread(const auto& values, const auto& is_inside) {
+  return moments_of<Axis, true>(values, is_inside,
+                                reduce_in_thread<Axis>(cast<int>(is_inside), Plus{}, 0));
+}
+
 }  // namespace tiletune::lines

@@ -60,10 +60,85 @@ Config patch_constants(const Config& c, const Problem& p) {
 
 KernelSpec make_spec(std::string name, std::vector<Algorithm> algorithms) {
   return {.name = std::move(name),
-          .source = "#include <tiletune/convolution/depthwise.cuh>",
+          .source = "#include <tiletune/convolution/staged.cuh>",
           .options = {"--minimal"},
           .algorithms = std::move(algorithms),
           .borrow = true};
+}
+
+/// The plans of kernel_templates/convolution/staged.cuh. The filters' gradient stages both of its
+/// tensors.
+struct Staging {
+  Staging(const Config& given, const Problem& p, bool stages_outputs)
+      : c(given.with(geometry_of(p)).with({{"lanes", block_channels / given["channels"]}})),
+        rows(c["threads"] / c["lanes"] / c["across"] * c["patch_rows"]),
+        cols(c["across"] * c["patch_cols"]),
+        blocks{p.size(0, 0), ceil_div(p.size(0, 3), std::max(rows, 1L)),
+               ceil_div(p.size(0, 4), cols)} {
+    const std::int64_t inputs =
+        ((rows - 1) * c["stride_h"] + c["height"]) * ((cols - 1) * c["stride_w"] + c["width"]);
+    shared_bytes =
+        2 * (inputs + (stages_outputs ? rows * cols : 0)) * block_channels * size_of(p.dtype(0));
+    const std::int64_t groups = ceil_div(p.size(0, 1), block_channels);
+    const std::int64_t count = blocks[0] * blocks[1] * blocks[2];
+    const std::int64_t most = std::clamp(c["per_sm"] * p.gpu().sm_count / groups, 1L, count);
+    grid = {groups, ceil_div(count, ceil_div(count, most))};
+  }
+
+  bool is_valid(const Problem& p) const {
+    const std::int64_t taps = c["height"] * c["width"];
+    const std::int64_t patch = c["patch_rows"] * c["patch_cols"];
+    const std::int64_t registers =
+        (taps + patch + (c["patch_cols"] - 1) * c["stride_w"] + c["width"]) * c["channels"] + 32;
+    const bool is_mostly_empty =
+        (rows > 4 && blocks[1] * rows > p.size(0, 3) * 3 / 2 + 2) ||
+        (cols > 8 && blocks[2] * cols > p.size(0, 4) * 3 / 2);
+    const bool is_repeat = c["per_sm"] > 2 && grid.y == blocks[0] * blocks[1] * blocks[2];
+    return p.gpu().sm >= 80 && size_of(p.dtype(0)) <= 4 && taps > 9 && rows > 0 &&
+           c["dilation_h"] * c["dilation_w"] == 1 && p.size(0, 1) >= block_channels / 2 &&
+           pool::has_channel_vectors(p, 16 / size_of(p.dtype(0))) && p.numel(0) <= INT32_MAX &&
+           !is_mostly_empty && !is_repeat && patch * taps * c["channels"] <= most_products &&
+           registers * c["threads"] * c["per_sm"] <= 65536 && registers <= 255 &&
+           shared_bytes * c["per_sm"] <= p.gpu().shared_bytes - 8192;
+  }
+
+  /// Its first operand counts the blocks.
+  Launch launch(std::string entry, std::vector<Operand> operands) const {
+    operands.insert(operands.begin(), Operand::argument(0).as_strided(blocks, {0, 0, 0}));
+    return {.entry = std::move(entry),
+            .config = c.with({{"per_sm", 0}, {"unrolls", 1}}),
+            .grid = grid,
+            .shared_bytes = shared_bytes,
+            .operands = std::move(operands)};
+  }
+
+  static constexpr std::int64_t block_channels = 32;
+  Config c;
+  std::int64_t rows, cols;
+  Dims blocks;
+  std::int64_t shared_bytes;
+  Dim3 grid;
+};
+
+Algorithm staged(bool stages_outputs, Plan (*plan)(const Staging&, const Problem&)) {
+  return {.name = "staged",
+          .space = {{"threads", {128, 256}},
+                    {"channels", {1, 2}},
+                    {"across", {1, 2, 4}, 2},
+                    {"patch_rows", {2, 4}, 4},
+                    {"patch_cols", {7, 8}},
+                    {"per_sm", {1, 2, 3, 4}, 3}},
+          .valid = [=](const Config& c,
+                       const Problem& p) { return Staging(c, p, stages_outputs).is_valid(p); },
+          .plan = [=](const Config& c,
+                      const Problem& p) { return plan(Staging(c, p, stages_outputs), p); }};
+}
+
+Plan staged_output(const Staging& staging, const Problem&) {
+  std::vector<Operand> operands;
+  operands.reserve(6);
+  for (int i = 0; i < 6; ++i) operands.push_back(Operand::argument(i));
+  return {.launches = {staging.launch("tiletune::convolving::correlate_staged", operands)}};
 }
 
 KernelSpec output_spec() {
@@ -97,7 +172,7 @@ KernelSpec output_spec() {
                ? Config{{"threads", 128}, {"channels", 2}, {"patch_rows", 2}, {"patch_cols", 8}}
                : Config{};
   };
-  return make_spec("depthwise_convolution", {channels_last, pool::along_positions(places)});
+  return make_spec("depthwise_convolution", {staged(false, staged_output), channels_last, pool::along_positions(places)});
 }
 
 // The filters' gradient. Its arguments are the output's gradient, the input, the filters as
@@ -132,28 +207,44 @@ bool is_valid_for_filters(const Config& c, const Problem& p) {
          suits_patch(c, p, tap_rows, tap_rows * geometry_of(p)["width"]);
 }
 
+std::vector<Operand> operands_for_filters() {
+  return {Operand::argument(1), Operand::argument(0), Operand::scratch(0), Operand::argument(3),
+          Operand::argument(4)};
+}
+
+/// Each block of `summing` leaves a filter, and a second launch adds them up.
+Plan with_filters_added(const Launch& summing, const Problem& p) {
+  const std::int64_t parts = summing.grid.y;
+  return {.scratch = {{statistics_type(p.dtype(0)), inserted(p.sizes(2), 0, parts)}},
+          .launches = {
+              summing,
+              {.entry = "tiletune::convolving::add_filters",
+               .config = {{"threads", 256}, {"vec", 1}, {"rows", 64}, {"cols", 16}},
+               .grid = ceil_div(p.numel(2), 16),
+               .operands = {{Operand::scratch(0).as_strided({parts, p.numel(2)}, {p.numel(2), 1}),
+                             Operand::argument(2)}}}}};
+}
+
 Plan filters_plan(const Config& c, const Problem& p) {
   const Dims patches = count_patches(c, p);
-  const Dim3 grid = grid_of(c, p);
   const Config constants{{"threads", c["threads"]},
                          {"lanes", c["lanes"]},
                          {"channels", c["channels"]},
                          {"tap_rows", tap_rows_of(c, p)},
                          {"unrolls", 1}};
-  return {.scratch = {{statistics_type(p.dtype(0)), inserted(p.sizes(2), 0, grid.y)}},
-          .launches = {
-              {.entry = "tiletune::convolving::filter_gradient",
-               .config = constants.with(patch_constants(c, p)),
-               .grid = grid,
-               .operands = {{Operand::argument(0).as_strided({patches[0], patches[3], patches[4]},
-                                                             {0, 0, 0}),
-                             Operand::argument(1), Operand::argument(0), Operand::scratch(0),
-                             Operand::argument(3), Operand::argument(4)}}},
-              {.entry = "tiletune::convolving::add_filters",
-               .config = {{"threads", 256}, {"vec", 1}, {"rows", 64}, {"cols", 16}},
-               .grid = ceil_div(p.numel(2), 16),
-               .operands = {{Operand::scratch(0).as_strided({grid.y, p.numel(2)}, {p.numel(2), 1}),
-                             Operand::argument(2)}}}}};
+  std::vector<Operand> operands = operands_for_filters();
+  operands.insert(operands.begin(), Operand::argument(0).as_strided(
+                                        {patches[0], patches[3], patches[4]}, {0, 0, 0}));
+  return with_filters_added({.entry = "tiletune::convolving::filter_gradient",
+                             .config = constants.with(patch_constants(c, p)),
+                             .grid = grid_of(c, p),
+                             .operands = operands},
+                            p);
+}
+
+Plan staged_filters(const Staging& staging, const Problem& p) {
+  return with_filters_added(
+      staging.launch("tiletune::convolving::filter_gradient_staged", operands_for_filters()), p);
 }
 
 KernelSpec filters_spec() {
@@ -163,7 +254,7 @@ KernelSpec filters_spec() {
                                {"per_sm", {2, 3, 6}}};
   std::ranges::copy(patch_space(), std::back_inserter(space));
   return make_spec("depthwise_filter_gradient",
-                   {{.space = space, .valid = is_valid_for_filters, .plan = filters_plan}});
+                   {staged(true, staged_filters), {.name = "direct", .space = space, .valid = is_valid_for_filters, .plan = filters_plan}});
 }
 
 void run(const Kernel& kernel, const Correlation& c, Stream stream, const auto&... tensors) {

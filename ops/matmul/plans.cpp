@@ -1,6 +1,7 @@
 #include "ops/matmul/plans.h"
 
 #include "ops/matmul/launches.h"
+#include "ops/matmul/warpgroups.h"
 
 namespace tiletune::ops::multiplying {
 namespace {
@@ -66,48 +67,22 @@ Config usual_tiling(const Shape& shape, std::int64_t least, std::int64_t most_ro
 
 // Hopper's algorithm.
 
-constexpr std::int64_t reserved_shared_bytes = 1024;  // By the driver, in each block.
-constexpr std::int64_t alignment_bytes = 1024;
-constexpr std::int64_t barrier_bytes = 128;
-constexpr std::int64_t outbox_tile_bytes = 16 * 64 * 2;
-
 bool has_warpgroups(const Shape& shape) {
   return shape.gpu.sm == 90 && shape.element == 2 && shape.depth >= least_packed_depth &&
          shape.rank <= 5 &&
          std::max({shape.rows, shape.cols, shape.depth, shape.batches}) <= 1 << 30;
 }
 
-/// What a block has left beside its stages, if `resident` blocks share an SM.
-std::int64_t spare_bytes(const Config& c, const Shape& shape, std::int64_t resident) {
-  return (shape.gpu.shared_bytes + reserved_shared_bytes) / resident - reserved_shared_bytes -
-         alignment_bytes - barrier_bytes - c["stages"] * stage_bytes(c, shape);
-}
-
 Plan warpgroup_plan(const Config& c, const Problem& p) {
-  const Shape shape(p);
-  // Of two blocks, one multiplies while the other is in its epilogue.
-  const std::int64_t resident = c["warps"] == 4 && spare_bytes(c, shape, 2) > 0 ? 2 : 1;
-  // A thread's two 16-bit sums are too few to write directly: a warp would fill no whole sector.
-  const bool can_send = c["splits"] == 1 && size_of(p.dtype(2)) == 2 && p.can_map(2) &&
-                        p.stride(2, -1) == 1 && shape.cols % 8 == 0;
-  const std::int64_t buffers = std::clamp(
-      spare_bytes(c, shape, resident) / (c["warps"] * outbox_tile_bytes), 0L, can_send ? 4L : 0L);
-
   Launches launches(c, p);
   const std::int64_t cluster = c["cluster"];
-  const std::int64_t jobs = launches.parts() * shape.tiles(c.with({{"rows", c["rows"] * cluster}}));
-  return launches.finish(
-      {.config = {{"block", 32 * c["warps"] + 32},
-                  {"resident", resident},
-                  {"cluster", cluster},
-                  {"buffers", std::max(buffers, 1L)}},
-       .grid = cluster * std::min(jobs, resident * std::max(shape.gpu.sm_count / cluster, 1L)),
-       .cluster = cluster,
-       .shared_bytes = alignment_bytes + c["stages"] * stage_bytes(c, shape) +
-                       std::max(buffers * c["warps"] * outbox_tile_bytes, 16L),
-       .operands = {{launches.aligned(0).as_tensor_map(c["rows"], c["depth"]),
-                     launches.aligned(1).as_tensor_map(c["depth"], c["cols"], cluster),
-                     buffers > 0 ? launches.output().as_tensor_map(16, 64) : launches.output()}}});
+  const std::int64_t jobs =
+      launches.parts() * Shape(p).tiles(c.with({{"rows", c["rows"] * cluster}}));
+  Operand output = launches.output();
+  Launch launch = warpgroup_launch(c, p.gpu(), jobs, c["splits"] == 1 && can_send(p, 2), output);
+  launch.operands = {{launches.aligned(0).as_tensor_map(c["rows"], c["depth"]),
+                      launches.aligned(1).as_tensor_map(c["depth"], c["cols"], cluster), output}};
+  return launches.finish(std::move(launch));
 }
 
 Algorithm by_warpgroups() {
@@ -126,7 +101,7 @@ Algorithm by_warpgroups() {
           [](const Config& c, const Problem& p) {
             const Shape shape(p);
             return has_warpgroups(shape) && c["rows"] >= 16 * c["warps"] && suits(c, shape, 64) &&
-                   spare_bytes(c, shape, 1) > 0 && (c["cluster"] == 1 || shape.rows > c["rows"]);
+                   has_room_for_stages(c, shape.gpu) && (c["cluster"] == 1 || shape.rows > c["rows"]);
           },
       .prefer = [stages](const Problem& p) -> std::optional<Config> {
         const Shape shape(p);
@@ -134,7 +109,7 @@ Algorithm by_warpgroups() {
         Config c = usual_tiling(shape, 64, 128, 256);
         c = c.with({{"depth", 64}, {"warps", c["rows"] / 16}, {"cluster", c["group"] > 1 ? 2 : 1}});
         for (const std::int64_t count : stages.values) {
-          if (spare_bytes(c.with({{"stages", count}}), shape, 1) > 0) c.set("stages", count);
+          if (has_room_for_stages(c.with({{"stages", count}}), shape.gpu)) c.set("stages", count);
         }
         return c;
       },

@@ -45,6 +45,11 @@ void bind_runtime(nb::module_& module) {
   module.def("prepare", prepare);
   module.def("run_if_ready",
              [](const nb::callable& calls) { return detail::run_if_ready([&] { calls(); }); });
+  module.def("tuning_in_background", [](const nb::callable& function, const nb::args& arguments) {
+    nb::object result;
+    detail::tuning_in_background([&] { result = function(*arguments); });
+    return result;
+  });
   module.def("stats", [] {
     const auto [compiled, timed, tuned, reused] = stats();
     return std::map<std::string, std::int64_t>{

@@ -3,6 +3,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <atomic>
 #include <memory>
 
 #include "tuner/basics/errors.h"
@@ -31,6 +32,23 @@ std::optional<DType> dtype_of_dlpack(DLDataType type) {
     default: return std::nullopt;
   }
 }
+
+/// Gives addresses that are far apart, and are never followed.
+class ImaginedMemory final : public Allocator {
+ public:
+  static ImaginedMemory& get() {
+    static ImaginedMemory memory;
+    return memory;
+  }
+
+  void* allocate(std::size_t, int, CUstream_st*) override {
+    return reinterpret_cast<void*>((1 + count_++ % 65536) << 44);  // NOLINT(performance-no-int-to-ptr)
+  }
+  void release(void*, std::size_t, int, CUstream_st*) noexcept override {}
+
+ private:
+  std::atomic<std::uintptr_t> count_ = 0;
+};
 
 }  // namespace
 
@@ -119,6 +137,14 @@ void Operands::check_rank(std::size_t rank) const {
 
 void Operands::add(nb::handle object) {
   if (add_number(object)) return;
+  if (const ImaginedTensor* imagined = nullptr; nb::try_cast(object, imagined) && imagined != nullptr) {
+    is_imagined_ = true;
+    add_described(imagined->described);
+    TensorView& view = tensors_[tensor_count_ - 1];
+    auto* const memory = static_cast<std::byte*>(ImaginedMemory::get().allocate(0, 0, nullptr));
+    view = {memory + imagined->offset_bytes, view.dtype(), view.sizes(), view.strides()};
+    return;
+  }
   DLTensor tensor;
   if (PyCapsule_IsValid(object.ptr(), "dltensor_versioned") != 0) {
     tensor =
@@ -160,7 +186,9 @@ nb::object Operands::add_empty(const Dims& sizes, const Dims& strides, DType dty
 Stream Operands::stream(std::optional<std::uintptr_t> given) {
   Stream stream;
   stream.deterministic = Torch::get() != nullptr && Torch::get()->is_deterministic();
-  if (given) {
+  if (is_imagined_) {
+    stream.allocator = &ImaginedMemory::get();
+  } else if (given) {
     stream.handle = reinterpret_cast<CUstream_st*>(*given);  // NOLINT(performance-no-int-to-ptr)
   } else {
     stream.handle = Torch::get()->current_stream(device_);

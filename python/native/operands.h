@@ -10,6 +10,13 @@
 
 namespace tiletune::python {
 
+/// A tensor with no memory, for a call that launches nothing.
+struct ImaginedTensor {
+  /// Its type, sizes and strides.
+  nb::tuple described;
+  std::int64_t offset_bytes;
+};
+
 /// The tensors and numbers of one call from Python, and the stream that they imply.
 class Operands {
  public:
@@ -18,7 +25,7 @@ class Operands {
   /// Adds a number or a plain PyTorch tensor. Returns false for anything else, which the Python
   /// code must then take over.
   bool add_plain(nb::handle object);
-  /// Also takes other PyTorch tensors and DLPack capsules, and throws for anything else.
+  /// Also takes other PyTorch tensors, DLPack capsules and imagined tensors, and throws for anything else.
   void add(nb::handle object);
   /// Adds a number, or a tensor of no memory from the tuple of its type, sizes and strides.
   void add_described(nb::handle object);
@@ -51,6 +58,7 @@ class Operands {
   DLDevice device_{kDLCPU, 0};
   TorchAllocator allocator_;
   bool needs_gradient_ = false;
+  bool is_imagined_ = false;
   std::size_t value_count_ = 0;
   std::size_t tensor_count_ = 0;
   union {  // These two are left unconstructed: most calls use a tenth of them.

@@ -2,6 +2,7 @@
 
 #include "python/native/backward_plan.h"
 #include "python/native/entry.h"
+#include "tuner/dispatch/dispatch.h"
 
 namespace tiletune::python {
 namespace {
@@ -87,7 +88,13 @@ void bind_operation(nb::module_& module, nb::handle error_type) {
             self.launch(items_of(arguments), items_of(results), stream,
                         [](const auto& calls) { calls(); });
           },
-          nb::arg(), nb::arg(), nb::arg().none());
+          nb::arg(), nb::arg(), nb::arg().none())
+      .def("compile_ahead",
+           [](const Operation& self, const nb::tuple& arguments, const nb::tuple& results) {
+             self.launch(items_of(arguments), items_of(results), std::nullopt,
+                         detail::compile_ahead);
+           });
+  nb::class_<ImaginedTensor>(module, "ImaginedTensor").def(nb::init<nb::tuple, std::int64_t>());
   module.def("set_planner", [](nb::callable function) { planner = function.release(); });
   bind_entry(module, error_type);
 }

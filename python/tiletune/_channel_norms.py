@@ -18,13 +18,13 @@ class _Norm(Operator):
         results = super().dispatch((input, weight, bias, None, None, True, momentum, eps))
         dims = [0] * (self.name == "batch_norm") + [*range(2, input.ndim)]
         dtype = "float64" if input.itemsize == 8 else "float32"
-        own_variance, own_mean = _MOMENTS.call((input.detach(), dims, 1, True, dtype))
+        own_variance, own_mean = MOMENTS.call((input.detach(), dims, 1, True, dtype))
         for running, own in ((mean, own_mean), (variance, own_variance)):
             running.copy_(running * (1 - momentum) + own.mean(0).flatten() * momentum)
         return results
 
 
-_MOMENTS = Operator(OPERATORS["var"].record, [True, True])
+MOMENTS = Operator(OPERATORS["var"].record, [True, True])
 _BATCH = _Norm(OPERATORS["batch_norm"].record)
 _INSTANCE = _Norm(OPERATORS["instance_norm"].record)
 

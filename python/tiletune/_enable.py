@@ -4,7 +4,7 @@ import threading
 from typing import Any
 
 from tiletune._load import HAS_TORCH, TORCH_OBSTACLE, native
-from tiletune._replacements import Replacements
+from tiletune._replacements import Replacements, compiled_rows
 
 if HAS_TORCH:
     from tiletune._takeover.takeover import Takeover
@@ -43,6 +43,7 @@ def disable() -> None:
 def replacements() -> list[dict[str, Any]]:
     """A dict for each problem seen since `enable`, the greatest gain first. It prints as a table.
 
+    The kernels that graphs of `torch.compile(backend="tiletune")` have called are listed too.
     The keys are `operator`, `problem`, `calls`, `ours`, `pytorch_us`, `tiletune_us` and `status`.
     """
-    return Replacements(_latest.replacements() if _latest is not None else [])
+    return Replacements((_latest.replacements() if _latest is not None else []) + compiled_rows())

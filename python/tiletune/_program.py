@@ -1,11 +1,11 @@
 """Expressions that are ready to run: the elementwise operators, and what `fuse` makes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from tiletune._batching import AlongRows, Broadcast, Structure
-from tiletune._expression import ALONG_ROWS, DRAWING, PRODUCTS, Expression, Symbol, Trace, trace
+from tiletune._expression import ALONG_ROWS, DRAWING, PRODUCTS, Expression, Node, Symbol, Trace, trace
 from tiletune._load import HAS_TORCH, native
 from tiletune._operation import Arguments, Operation, is_torch, needs_gradient
 from tiletune._operator import OPERATORS
@@ -71,6 +71,24 @@ class Program(Operation):
                 f"{list(product.shape)}"
             )
         return result
+
+    def pulled_back(
+        self,
+        inputs: Sequence[Symbol],
+        gradients: Mapping[int, Symbol],
+        wanted: Sequence[int],
+        is_wide: bool,
+        rewrite: Callable[..., Symbol | None] | None = None,
+    ) -> list[Symbol]:
+        """Adds the backward pass to the trace of `inputs`, given the `gradients` of some results.
+        Returns those of the `wanted` inputs. `rewrite` is as for `Expression.inline`."""
+        read, _, nodes, results, places = self.compiled.backward(
+            [*wanted], [*gradients], is_wide, False
+        )
+        values = [*gradients.values(), *(inputs[slot] for slot in read)]
+        steps = [Node(op, tuple(operands), value) for op, operands, value in nodes]
+        values += Expression(self.name, len(values), steps, results).inline(values, rewrite)
+        return [values[place] for place in places]
 
     def dispatch(self, arguments: Arguments) -> Sequence[Any]:
         kinds, tensors, _, numbers = _tensors.pack(self.name, arguments)

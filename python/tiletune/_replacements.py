@@ -5,6 +5,18 @@ from typing import Any
 
 Row = dict[str, Any]
 
+COMPILED: dict[tuple[str, str], Row] = {}
+"""By operator and problem, the number of `calls` from graphs that the back end has compiled."""
+
+
+def compiled_rows() -> list[Row]:
+    return [
+        {"operator": operator, "problem": problem, "calls": row["calls"], "ours": True}
+        | {"pytorch_us": None, "tiletune_us": None, "status": "compiled"}
+        for (operator, problem), row in list(COMPILED.items())
+        if row["calls"]
+    ]
+
 
 def _gain_us(row: Row) -> float:
     """What all of a problem's calls would have saved, had they been ours from the start."""
@@ -29,7 +41,9 @@ class Replacements(list[Row]):
     def __repr__(self) -> str:
         """A table. The many problems that were never worth timing are only counted."""
         if not self:
-            return "No hooked operator has been called on a GPU since tiletune.enable()."
+            return (
+"No hooked operator has been called on a GPU since tiletune.enable(), "
+"and no compiled graph has called tiletune.")
         shown = [row for row in self if row["status"] != "no gain to expect"]
         heads = ["Operator", "Calls", "PyTorch µs", "tiletune µs", "Gain", "Runs on", "Problem"]
         table = [heads, *map(_cells, shown)] if shown else []

@@ -54,7 +54,7 @@ def allow_changes(context: Any, count: int) -> None:
         saved.register_hooks(torch.Tensor.detach, torch.Tensor.detach)
 
 
-# The rest serves `enable`.
+# These serve `enable`.
 
 Overload = torch._ops.OpOverload
 spin_gpu: Callable[[int], None] = torch.cuda._sleep
@@ -116,3 +116,18 @@ def hide_from_dynamo(function: Callable[..., Any]) -> None:
     frames = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+# The rest serves the back end of torch.compile, which also uses what _backend/inductor.py names.
+
+DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
+tree_leaves = torch.utils._pytree.tree_leaves
+tree_map = torch.utils._pytree.tree_map
+symbolic_dispatch = torch._C._EnablePythonDispatcher
+"""Inside it, PyTorch's operators take symbolic sizes."""
+
+
+def is_plain_fake(x: Any) -> bool:
+    """Whether it stands for a dense tensor of no subclass, outside any transform."""
+    is_fake = type(x) is torch._subclasses.FakeTensor
+    return is_fake and x.layout == torch.strided and not x.is_nested

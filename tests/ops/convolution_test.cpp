@@ -54,6 +54,15 @@ TEST_F(Convolution, EveryCandidateOfADenseOneIsExact) {
   expect_all_passes({3, 24, 11, 9}, {40, 24, 3, 3}, {.padding = {1}}, DType::bfloat16, true);
 }
 
+TEST_F(Convolution, EveryCandidateIsExactWhereTheCopyEngineGathersTheWindows) {
+  expect_all_passes({3, 64, 9, 11}, {72, 64, 2, 3},
+                    {.stride = {2}, .padding = {3}, .dilation = {2}}, DType::float16, true);
+}
+
+TEST_F(Convolution, TheCopyEngineGathersChannelsThatAreHalfALine) {
+  expect_all_passes({2, 32, 1, 50}, {32, 32, 1, 3}, {}, DType::bfloat16, true);
+}
+
 TEST_F(Convolution, EveryCandidateIsExactInGroupsWithAStride) {
   expect_all_passes({2, 6, 12, 11}, {10, 3, 3, 2},
                     {.stride = {2}, .padding = {2}, .dilation = {3}, .groups = 2}, DType::float32,
@@ -62,6 +71,11 @@ TEST_F(Convolution, EveryCandidateIsExactInGroupsWithAStride) {
 
 TEST_F(Convolution, EveryCandidateOfADepthwiseOneIsExact) {
   expect_all_passes({2, 12, 11, 13}, {12, 1, 3, 3}, {.padding = {1}, .groups = 12}, DType::float16,
+                    true);
+}
+
+TEST_F(Convolution, EveryCandidateOfALargeDepthwiseOneIsExact) {
+  expect_all_passes({2, 40, 9, 15}, {40, 1, 5, 4}, {.padding = {2}, .groups = 40}, DType::float16,
                     true);
 }
 

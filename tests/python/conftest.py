@@ -1,9 +1,11 @@
 import os
 
 import pytest
+import torch
 
 import tiletune
 from support import ON_GPU
+from tiletune._replacements import COMPILED
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +27,16 @@ def tuning(default_plans, tmp_path):
     tiletune.configure(cache=tmp_path / "cache.sqlite", mode="tune")
     before = tiletune.stats()
     return lambda: {name: count - before[name] for name, count in tiletune.stats().items()}
+
+
+@pytest.fixture
+def fresh_compiler():
+    """torch.compile forgets its graphs, and afterwards `replacements` forgets their calls."""
+    torch.compiler.reset()
+    tiletune.disable()
+    yield
+    for row in COMPILED.values():
+        row["calls"] = 0
 
 
 def pytest_terminal_summary(terminalreporter):

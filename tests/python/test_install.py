@@ -63,8 +63,11 @@ def test_a_wheel_works_outside_the_checkout(installed, tmp_path):
         files = {path.name for path in pathlib.Path(tiletune.__file__).parent.iterdir()}
         wanted = {"py.typed", "_native.pyi", "tiletune-worker"}
         print(tiletune.add(numpy.ones(2), 1), wanted <= files)
+        from importlib.metadata import entry_points
+        print(entry_points(group="torch_dynamo_backends")["tiletune"].value)
     """
-    assert run_python(code, installed / "python", env=env, cwd=tmp_path) == "[2. 2.] True\n"
+    output = run_python(code, installed / "python", env=env, cwd=tmp_path)
+    assert output == "[2. 2.] True\ntiletune._backend:compile_graph\n"
     listing = subprocess.run(
         [installed / "tune-offline", "list"], env=env, capture_output=True, text=True
     )

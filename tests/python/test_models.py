@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 
+from backend_support import compiled, regions_run
 from compare.models import report
 from compare.models.steps import Model
 from support import DEVICE, ON_GPU, ROOT, enabled, environment, needs_gpu, taken_over
@@ -18,6 +19,7 @@ SPECS = {spec["name"]: spec for spec in json.loads((ROOT / "bench/models.json").
 NARROW = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 4, "vocab_size": 64}
 SHRUNK = {
     "llama-1b.train": NARROW | {"num_key_value_heads": 2},
+    "llama-1b.loss": NARROW | {"num_key_value_heads": 2},
     "llama-1b.generate": NARROW | {"num_key_value_heads": 2},
     "gpt2.train": {"n_embd": 32, "n_head": 4, "vocab_size": 64},
     "bert.infer": NARROW,
@@ -73,7 +75,30 @@ def test_the_benchmarks_models_repeat_their_checksums(name):
     first.step()
     checksums = first.checksums()
     assert checksums == pytest.approx(second.checksums(), rel=1e-3)
-    assert ("gradient_norm" in checksums) == name.endswith("train")
+    assert ("gradient_norm" in checksums) == (SPECS[name]["task"] == "train")
+
+
+ATTENTION = "scaled_dot_product_attention"
+REGIONS = {
+    "llama-1b.loss": {ATTENTION, "norm", "add_norm", "linear_cross_entropy", "index_add"},
+    "gpt2.train": {ATTENTION, "add_layer_norm", "cross_entropy", "index_add"},
+    "bert.infer": {ATTENTION, "add_layer_norm"},
+    "vit-b.train": {ATTENTION, "add_layer_norm", "cross_entropy"},
+    "resnet50.train": {"var", "batch_norm_sums", "batch_norm_relu_sums", "max_pool2d"},
+    "gat.train": {"scatter_add", "scatter_reduce", "index_add"},
+}
+
+
+@pytest.mark.parametrize("name", REGIONS)
+def test_the_back_end_takes_a_models_regions_and_agrees_with_eager(name, fresh_compiler):
+    spec = shrunk(name) | {"precision": "float32"}
+    if "hidden_sizes" in spec["config"]:
+        spec["config"] |= {"hidden_sizes": [32], "depths": [1]}
+    eager, model = (Model(spec, 1, DEVICE) for _ in range(2))
+    model.forward = compiled(model.forward)
+    with regions_run() as found:
+        assert model.checksums() == pytest.approx(eager.checksums(), rel=1e-3)
+    assert found >= REGIONS[name]
 
 
 def test_the_report_gives_ratios_and_names_what_went_wrong():
@@ -92,7 +117,7 @@ def test_the_report_gives_ratios_and_names_what_went_wrong():
     assert "| a | 20.0 |  | 18.0 | 0.900 |" in page
     assert report.failures(results) == [
         "`a` failed with compile: no room",
-        "`a`: the gradient norm is 10.0% from eager's.",
+        "`a` with tiletune: the gradient norm is 10.0% from eager's.",
     ]
 
 

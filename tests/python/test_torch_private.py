@@ -111,7 +111,7 @@ def test_no_other_module_uses_a_private_name():
     )
     sources = [*Path(ROOT, "python").rglob("*.py"), *Path(ROOT, "python/native").iterdir()]
     users = {path.name for path in sources if pattern.search(path.read_text())}
-    assert users == {"_torch_private.py"}
+    assert users == {"_torch_private.py", "inductor.py"}
 
 
 def test_a_bare_backward_is_called_in_place_of_the_functions_own():
@@ -196,3 +196,19 @@ def test_hooks_on_saved_tensors_are_seen():
     hooks = torch.clone, torch.detach
     seen = inside(torch.autograd.graph.saved_tensors_hooks(*hooks), private.saved_tensor_hooks)
     assert (seen, private.saved_tensor_hooks()) == (hooks, None)
+
+
+def test_what_the_back_end_asks_of_fake_tensors_and_modes():
+    class Counting(private.DispatchMode):
+        calls = 0
+
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            self.calls += 1
+            return op(*args, **kwargs or {})
+
+    x = torch.ones(2)
+    with Counting() as mode, private.symbolic_dispatch():
+        assert private.tree_leaves(private.tree_map(torch.neg, (x, [x]))) != []
+    assert mode.calls == 2
+    assert private.is_plain_fake(torch._subclasses.FakeTensorMode().from_tensor(x))
+    assert not private.is_plain_fake(x)

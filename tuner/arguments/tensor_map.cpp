@@ -9,6 +9,25 @@ namespace {
 constexpr std::int64_t most_box_lines = 256;
 constexpr std::int64_t map_stride_limit = std::int64_t{1} << 40;
 
+void add_windows(MapFields& fields, const TensorView& images, const MappedTile& tile, std::span<const WindowStarts> windows) {
+  if (images.rank() != window_map_rank || images.stride(3) != 1 || windows.size() != 2 ||
+      tile.blocks != 1)
+    fail("a map of windows needs (batch, height, width, channel), both sides, and one block");
+  for (int side = 0; side < 2; ++side) {
+    const auto [first, step, count] = windows[1 - side];
+    const std::int64_t last = first + (count - 1) * step;
+    if (count < 1 || step < 1 || step > longest_window_step ||
+        std::max(std::abs(first), std::abs(last + 1 - images.size(2 - side))) >
+            widest_window_margin) {
+      fail("mapped windows must start at steps of 1 to {}, and within {} of an image's edges",
+           longest_window_step, widest_window_margin);
+    }
+    fields.first[side] = static_cast<int>(first);
+    fields.last[side] = static_cast<int>(last);
+    fields.step[side] = static_cast<int>(step);
+  }
+}
+
 }  // namespace
 
 bool can_map(const TensorView& tensor) {
@@ -26,7 +45,7 @@ bool can_map(const TensorView& tensor) {
   return true;
 }
 
-MapFields map_fields(const TensorView& tensor, const MappedTile& tile) {
+MapFields map_fields(const TensorView& tensor, const MappedTile& tile, std::span<const WindowStarts> windows) {
   if (!can_map(tensor)) {
     fail("a tensor of sizes {}, strides {} and alignment {} cannot have a tensor map; see can_map",
          to_string(tensor.sizes()), to_string(tensor.strides()), Layout(tensor).alignment);
@@ -49,13 +68,15 @@ MapFields map_fields(const TensorView& tensor, const MappedTile& tile) {
       .data = nullptr,
       .sizes = {1, 1, 1, 1, 1},
       .strides = {},
-      .box = {static_cast<int>(width / element), static_cast<int>(lines / tile.blocks)}};
+      .box = {static_cast<int>(width / element), static_cast<int>(lines / tile.blocks)},
+ .first = {}, .last = {}, .step = {}};
   for (int place = 0; place < rank; ++place) {
     const int dim = rank - 1 - (is_column_major && place < 2 ? 1 - place : place);
     if (tensor.size(dim) == 1 || tensor.stride(dim) == 0) continue;
     fields.sizes[place] = tensor.size(dim);
     fields.strides[place] = tensor.stride(dim) * element;
   }
+  if (!windows.empty()) add_windows(fields, tensor, tile, windows);
   return fields;
 }
 

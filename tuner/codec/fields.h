@@ -13,9 +13,10 @@ namespace tiletune::detail {
 // was stored without it gives it its default.
 inline auto encoded_fields(Dim3& v) { return std::tie(v.x, v.y, v.z); }
 inline auto encoded_fields(Scratch& v) { return std::tie(v.dtype, v.sizes, v.zeroed); }
+inline auto encoded_fields(WindowStarts& v) { return std::tie(v.first, v.step, v.count); }
 inline auto encoded_fields(MappedTile& v) { return std::tie(v.rows, v.cols, v.blocks); }
 inline auto encoded_fields(Operand& v) {
-  return std::tie(v.source, v.index, v.value, v.sizes, v.strides, v.tile);
+  return std::tie(v.source, v.index, v.value, v.sizes, v.strides, v.tile, v.windows);
 }
 inline auto encoded_fields(Launch& v) {
   return std::tie(v.entry, v.config, v.grid, v.block, v.cluster, v.shared_bytes, v.operands);

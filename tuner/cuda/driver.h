@@ -21,7 +21,7 @@ namespace tiletune::detail::cuda {
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuOccupancyMaxPotentialClusterSize) \
   X(cuEventQuery) X(cuPointerGetAttribute) X(cuStreamDestroy) \
   X(cuStreamCreate) X(cuStreamIsCapturing) X(cuStreamSynchronize) X(cuStreamWaitEvent) \
-  X(cuTensorMapEncodeTiled) X(cuThreadExchangeStreamCaptureMode)
+  X(cuTensorMapEncodeIm2col) X(cuTensorMapEncodeTiled) X(cuThreadExchangeStreamCaptureMode)
 // clang-format on
 
 struct Driver {

@@ -23,13 +23,29 @@ EncodedMap encode_map(const MapFields& fields, int sm) {
   std::array box = ones;
   std::ranges::copy(fields.box, box.begin());
 
+  const CUtensorMapDataType type = types.at(std::countr_zero(strides[0]));
+  const CUtensorMapSwizzle swizzle = swizzles.at(std::countr_zero(box[0] * strides[0] / 32));
+
   CUtensorMap map;
-  check(driver().cuTensorMapEncodeTiled(
-            &map, types.at(std::countr_zero(strides[0])), map_rank, fields.data, sizes.data(),
-            &strides[1], box.data(), ones.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-            swizzles.at(std::countr_zero(box[0] * strides[0] / 32)),
-            CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-        "make a tensor map");
+  if (fields.step[0] == 0) {
+    check(driver().cuTensorMapEncodeTiled(&map, type, map_rank, fields.data, sizes.data(),
+                                          &strides[1], box.data(), ones.data(),
+                                          CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                                          CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                                          CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+          "make a tensor map");
+  } else {
+    // The driver counts the last start from an image's last pixel.
+    const std::array past_last{static_cast<int>(fields.last[0] + 1 - fields.sizes[1]),
+                               static_cast<int>(fields.last[1] + 1 - fields.sizes[2])};
+    std::array steps = ones;
+    std::ranges::copy(fields.step, &steps[1]);
+    check(driver().cuTensorMapEncodeIm2col(
+              &map, type, window_map_rank, fields.data, sizes.data(), &strides[1], fields.first,
+              past_last.data(), box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+              swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+          "make a map of windows");
+  }
   auto encoded = std::bit_cast<EncodedMap>(map);
 
   // On Blackwell, the driver sets a bit that can make a small tensor fault. NVIDIA's notes on

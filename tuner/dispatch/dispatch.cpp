@@ -5,6 +5,7 @@
 #include "tuner/basics/finally.h"
 #include "tuner/dispatch/cross_compile.h"
 #include "tuner/dispatch/selection.h"
+#include "tuner/kernel/space.h"
 #include "tuner/process/process.h"
 
 namespace tiletune {
@@ -12,6 +13,7 @@ namespace detail {
 namespace {
 
 constinit thread_local const std::function<void(const Call&)>* interceptor = nullptr;
+constinit thread_local Patience patience_of_calls = Patience::usual;
 
 int device_of(std::span<const Argument> arguments) {
   int device = current_device;
@@ -43,7 +45,7 @@ auto naming_errors(const std::string& name, const auto& action) {
 WarmTable::Entry find_plan(const Call& call, Patience patience) {
   Process& process = Process::get();
   const CallShape shape(call, process.generation.load(std::memory_order_acquire),
-                        patience == Patience::none);
+                        patience == Patience::none ? 1 : patience == Patience::brief ? 2 : 0);
   const auto is_usable = [=](const ChosenPlan& plan) {
     return !plan.interim || (patience != Patience::preparing && !plan.interim->is_over());
   };
@@ -108,6 +110,22 @@ std::optional<std::string> plans_if_ready(const std::function<void()>& calls) {
   return is_ready ? std::optional(cache::hash(ids)) : std::nullopt;
 }
 
+void tuning_in_background(const std::function<void()>& calls) {
+  const Finally restore(
+      [outer = std::exchange(patience_of_calls, Patience::brief)] { patience_of_calls = outer; });
+  calls();
+}
+
+void compile_ahead(const std::function<void()>& calls) {
+  const std::shared_ptr<Background> background = Process::get().background();
+  const Mode mode = background->session->settings.mode;
+  intercept(calls, [&](const Call& call) {
+    const Space space(call, mode == Mode::default_plan || call.stream.deterministic);
+    const Plan plan = space.plan(space.default_candidate());
+    if (mode != Mode::strict) background->queue_build(call, plan, false);
+  });
+}
+
 }  // namespace detail
 
 Kernel::Kernel(KernelSpec spec) {
@@ -125,7 +143,7 @@ void Kernel::call(Stream stream, std::span<const Argument> arguments) const {
     const detail::Call call{*definition_, device, stream, arguments};
     if (detail::interceptor != nullptr) return (*detail::interceptor)(call);
 
-    detail::launch(call, *detail::find_plan(call, detail::Patience::usual)->executable);
+    detail::launch(call, *detail::find_plan(call, detail::patience_of_calls)->executable);
   });
 }
 

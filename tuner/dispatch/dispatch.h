@@ -26,4 +26,11 @@ bool run_if_ready(const std::function<void()>& calls);
 /// it returns a hash of them.
 std::optional<std::string> plans_if_ready(const std::function<void()>& calls);
 
+/// Runs `calls`, whose kernels treat `Mode::tune` as `Mode::background`.
+void tuning_in_background(const std::function<void()>& calls);
+
+/// Launches nothing, and has the default plan of each kernel that `calls` calls compiled in the
+/// background. It throws what the calls would, and follows no tensor's address.
+void compile_ahead(const std::function<void()>& calls);
+
 }  // namespace tiletune::detail

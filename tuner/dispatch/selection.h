@@ -16,6 +16,8 @@ namespace tiletune::detail {
 enum class Patience : std::uint8_t {
   /// It waits for nothing, and gets no plan unless the one that the mode settles on is compiled.
   none,
+  /// It waits for a compilation, and never for a search.
+  brief,
   /// It waits for a compilation, and in `Mode::tune` for a search.
   usual,
   /// It also waits for a search in `Mode::background`.

@@ -26,7 +26,7 @@ std::uint64_t pack(Fields... fields) {
 
 }  // namespace
 
-CallShape::CallShape(const Call& call, std::uint32_t generation, bool if_ready) {
+CallShape::CallShape(const Call& call, std::uint32_t generation, std::uint8_t lane) {
   if (call.arguments.size() > max_arguments) {
     fail("a call has at most {} arguments, and this has {}", max_arguments, call.arguments.size());
   }
@@ -34,7 +34,7 @@ CallShape::CallShape(const Call& call, std::uint32_t generation, bool if_ready) 
   const auto add = [&](std::uint64_t value) { *next++ = value; };
   add(call.definition.id);
   add(std::uint64_t{generation} << 32 |
-      pack(call.device.ordinal(), call.stream.deterministic, if_ready));
+      pack(call.device.ordinal(), call.stream.deterministic, lane));
   const std::span<const Argument> arguments = call.arguments;
   for (int i = 0; i < std::ssize(arguments); ++i) {
     const Argument& argument = arguments[i];

@@ -21,8 +21,8 @@ namespace tiletune::detail {
 class CallShape {
  public:
   /// `generation` counts the changes of settings, so that a plan chosen under earlier ones is not
-  /// found. Calls that only run `if_ready` have entries of their own.
-  CallShape(const Call& call, std::uint32_t generation, bool if_ready = false);
+  /// found. Calls with less than the usual patience have entries of their own, in another `lane`.
+  CallShape(const Call& call, std::uint32_t generation, std::uint8_t lane = 0);
 
   std::string_view bytes() const {
     return {reinterpret_cast<const char*>(words_.data()), size_ * sizeof(std::uint64_t)};

@@ -14,19 +14,22 @@ METHOD = """\
 - The models are those of `bench/models.json`, with random weights. A step is a forward and a
   backward pass (`train`), one padded batch for each of several lengths (`infer`), or one call of
   `generate`.
-- **tiletune** is `tiletune.enable()`, and **compile** is `torch.compile` in its default mode,
-  which is not run for `generate`. Each has a process of its own, and starts with empty caches.
+- **tiletune** is `tiletune.enable()`. **compile** is `torch.compile` in its default mode, and
+  **back end** is the same with `backend="tiletune"`. Those two compile the model's `forward`, which
+  returns its logits, or for `llama-1b.loss` a function that returns the loss alone. They are not run
+  for `generate`. Each has a process of its own, and starts with empty caches.
 - **Device time** is the summed CUPTI duration of all that one step runs on the GPU.
 - A **step** is the median wall time, over at least three steps and 0.6 s. A host's speed drifts,
   so tiletune's process takes two turns each with and without it, and eager's step is that
   process's.
 - The **first step** follows a small product, convolution and attention, which load CUDA's
-  libraries. The first steps of compile run side by side.
+  libraries. The first steps of compile and of the back end all run side by side.
 - tiletune has **settled** once every problem that recurs has its verdict. {settling}
 - **Peak memory** is the most that PyTorch allocates during a step.
 - The **loss** and the **gradient's norm** are from a step without dropout. Where there is no
   loss, the mean square of the output stands for it. The table gives their relative distance from
-  eager's."""
+  eager's.
+- The back end is timed after `wait_for_tuning`."""
 
 
 def distances(runs: Results, runner: str) -> dict[str, float]:
@@ -42,11 +45,12 @@ def failures(results: Results) -> list[str]:
             for name, run in runs.items()
             if "error" in run
         ]
-        for key, distance in distances(runs, "tiletune").items():
-            if not distance <= TOLERANCE[key]:
-                found.append(
-                    f"`{model}`: the {key.replace('_', ' ')} is {distance:.1%} from eager's."
-                )
+        found += [
+            f"`{model}` with {name}: the {key.replace('_', ' ')} is {distance:.1%} from eager's."
+            for name in ("tiletune", "backend")
+            for key, distance in distances(runs, name).items()
+            if not distance <= TOLERANCE[key]
+        ]
     return found
 
 
@@ -54,12 +58,31 @@ def _ratio(above: float | None, below: float | None) -> float | None:
     return above / below if above and below else None
 
 
-def _speedup(runs: Results, runner: str) -> float | None:
-    return _ratio(*(runs.get(name, {}).get("device_ms") for name in ("eager", runner)))
+def _speedup(runs: Results, runner: str, over: str = "eager") -> float | None:
+    return _ratio(*(runs.get(name, {}).get("device_ms") for name in (over, runner)))
 
 
 def _row(model: str, *cells: tuple[float | None, str]) -> list[str]:
     return [model, *("" if value is None else format(value, style) for value, style in cells)]
+
+
+def _backend_tables(results: Results) -> dict[str, Table]:
+    keys = {"device_ms": ".1f", "step_ms": ".1f", "first_step_s": ".0f", "peak_mib": ".0f"}
+    heads = ["Device ms", "Step ms", "First step, s", "Peak MiB"]
+    figures = [["Model", *(f"{head}: compile, back end" for head in heads), "Speed-up"]]
+    agreement = [["Model", "Loss", "Gradient's norm", "Tuned in, s", "Regions"]]
+    for model, runs in results["models"].items():
+        both = [runs.get(name, {}) for name in ("compile", "backend")]
+        if not all("device_ms" in run for run in both):
+            continue
+        cells = [", ".join(format(run[key], style) for run in both) for key, style in keys.items()]
+        figures.append([model, *cells, f"{_speedup(runs, 'backend', 'compile'):.2f}"])
+        gaps = [(distances(runs, "backend").get(key), ".0e") for key in TOLERANCE]
+        names = [name.partition("::")[2] for name in both[1]["regions"]]
+        forward = ", ".join(f"`{name}`" for name in names if not name.endswith("_backward"))
+        agreement.append([*_row(model, *gaps, (both[1]["settled_s"], ".0f")), forward])
+    titles = ["The back end beside torch.compile", "The back end's agreement and regions"]
+    return dict(zip(titles, [figures, agreement], strict=True)) if figures[1:] else {}
 
 
 def tables(results: Results) -> dict[str, Table]:
@@ -72,6 +95,8 @@ def tables(results: Results) -> dict[str, Table]:
         ["Model", *(f"{name}'s {key}" for name in three[1:] for key in ("loss", "gradient"))]
     ]
     for model, runs in results["models"].items():
+        if "tiletune" not in runs:
+            continue
         eager, compiled, ours = each = [runs.get(name, {}) for name in three]
         steps = [
             ours.get("eager_step_ms", eager.get("step_ms")),
@@ -104,20 +129,18 @@ def tables(results: Results) -> dict[str, Table]:
         "Starting": start,
         "Peak memory": memory,
         "Agreement with eager": agreement,
-    }
+    } | _backend_tables(results)
 
 
 def summary(results: Results) -> list[str]:
     sentences = []
-    for runner in ("tiletune", "compile"):
-        speedups = [
-            ratio for runs in results["models"].values() if (ratio := _speedup(runs, runner))
-        ]
-        if speedups:
+    whole = [runs for model, runs in results["models"].items() if not model.endswith(".loss")]
+    for runner, over in (("tiletune", "eager"), ("compile", "eager"), ("backend", "compile")):
+        if speedups := [ratio for runs in whole if (ratio := _speedup(runs, runner, over))]:
             sentences.append(
-                f"Over {len(speedups)} models, {runner} is "
-                f"{statistics.geometric_mean(speedups):.2f} "
-                "times as fast as eager on the device, in geometric mean."
+                f"Over {len(speedups)} models, {'the back end' if runner == 'backend' else runner} "
+                f"is {statistics.geometric_mean(speedups):.2f} "
+                f"times as fast as {over} on the device, in geometric mean."
             )
     return sentences + failures(results)
 

@@ -1,4 +1,4 @@
-"""The three ways to run a model. Each has its own process, so that its first step is a first."""
+"""The four ways to run a model. Each has its own process, so that its first step is a first."""
 
 import statistics
 import time
@@ -80,9 +80,11 @@ class Eager:
 
 
 class Compiled(Eager):
+    backend = "inductor"
+
     def prepare(self) -> None:
         self.build()
-        self.model.forward = torch.compile(self.model.module)
+        self.model.forward = torch.compile(self.model.forward, backend=self.backend)
         self.figures["first_step_s"] = timing.seconds_of(self.model.step)
         self.model.checksums()  # Without dropout it is compiled again.
         self.model.module.zero_grad()
@@ -91,6 +93,23 @@ class Compiled(Eager):
     def measure(self) -> Figures:
         self.model.step()
         return self.finish(self.time_steps())
+
+
+class CompiledWithTiletune(Compiled):
+    backend = "tiletune"
+
+    def prepare(self) -> None:
+        super().prepare()
+        # The other processes would disturb its searches, so those start again when it is alone.
+        tiletune.configure()
+
+    def measure(self) -> Figures:
+        start = time.perf_counter()
+        self.model.step()
+        tiletune.wait_for_tuning()
+        self.figures["settled_s"] = time.perf_counter() - start
+        self.figures["regions"] = sorted({row["operator"] for row in tiletune.replacements()})
+        return super().measure()
 
 
 class Enabled(Eager):
@@ -133,4 +152,10 @@ class Enabled(Eager):
         tiletune.wait_for_tuning()
 
 
-RUNNERS = {"compile": Compiled, "tiletune": Enabled, "eager": Eager}
+RUNNERS = {"compile": Compiled, "backend": CompiledWithTiletune, "tiletune": Enabled, "eager": Eager}
+
+
+def applies(runner: str, spec: Spec, peers: list[str]) -> bool:
+    if runner in ("compile", "backend"):
+        return "compile" in peers and spec["task"] != "generate"
+    return not spec.get("only_loss") and runner in ("tiletune", *peers)

@@ -9,7 +9,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import tiletune
-from compare.models.runners import RUNNERS, Eager, Figures, Options
+from compare.models.runners import RUNNERS, Eager, Figures, Options, applies
 from compare.models.steps import Spec
 
 _runner: Eager
@@ -40,12 +40,7 @@ def measure(
     specs: list[Spec], peers: list[str], options: Options
 ) -> Iterator[tuple[str, str, Figures]]:
     """Yields a model's name, a runner's, and its figures. Each runner starts with empty caches."""
-    runs = [
-        (name, spec)
-        for name in RUNNERS
-        for spec in specs
-        if name in ("tiletune", *peers) and (name, spec["task"]) != ("compile", "generate")
-    ]
+    runs = [(name, spec) for name in RUNNERS for spec in specs if applies(name, spec, peers)]
     with tempfile.TemporaryDirectory() as root:
         processes = [ProcessPoolExecutor(1, get_context("spawn")) for _ in runs]
         prepared = [

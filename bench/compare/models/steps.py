@@ -40,7 +40,10 @@ class Model:
         if spec.get("channels_last"):
             self.module.to(memory_format=torch.channels_last)
         self.module.train(spec["task"] == "train")
-        self.forward = self.module
+        self.forward = self._loss_alone if spec.get("only_loss") else self.module
+
+    def _loss_alone(self, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"loss": self.module(**inputs).loss}
 
     def _make_inputs(self) -> dict[str, torch.Tensor]:
         spec, config = self.spec, self.spec["config"]
@@ -74,7 +77,7 @@ class Model:
                 x, edges, labels = self._inputs.values()
                 loss = torch.nn.functional.cross_entropy(self.forward(x, edges), labels)
             else:
-                loss = self.forward(**self._inputs).loss
+                loss = self.forward(**self._inputs)["loss"]
         loss.backward()
         return loss
 

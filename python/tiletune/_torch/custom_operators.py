@@ -38,7 +38,7 @@ def _with_floats(arguments: Arguments) -> Arguments:
     return tuple(x.tensor.item() if isinstance(x, CarriedFloat) else x for x in arguments)
 
 
-def _launch(
+def launch(
     operation: Operation, arguments: Arguments, fake: Callable[[], list[Tensor]]
 ) -> list[Tensor]:
     arguments = _with_floats(arguments)
@@ -78,7 +78,7 @@ class _OperatorKernels:
         return empty_results(self._giving(tuple(inputs[-1])).native, inputs[:-1], device)
 
     def real(self, *inputs: Any) -> list[Tensor]:
-        return _launch(self._giving(tuple(inputs[-1])), inputs[:-1], partial(self.fake, *inputs))
+        return launch(self._giving(tuple(inputs[-1])), inputs[:-1], partial(self.fake, *inputs))
 
     def transformed(self, *inputs: Any) -> list[Tensor]:
         # An outer transform may differentiate the call, and then needs the optional results.
@@ -116,7 +116,7 @@ class _ProgramKernels:
         return empty_results(program.native, arguments, device)
 
     def real(self, *inputs: Any) -> list[Tensor]:
-        return _launch(*self._read(*inputs), partial(self.fake, *inputs))
+        return launch(*self._read(*inputs), partial(self.fake, *inputs))
 
     def transformed(self, *inputs: Any) -> list[Tensor]:
         program, arguments = self._read(*inputs)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tiletune import _tensors
 from tiletune._channel_norms import Norm
-from tiletune._expression import Expression, Node, Symbol, trace
+from tiletune._expression import Symbol, trace
 from tiletune._operator import OPERATORS
 from tiletune._program import AutocastProgram, Program
 from tiletune._torch.gradients import sum_to_size
@@ -102,22 +102,12 @@ class FusedNorm:
         key = wanted, given, is_wide, row_dims
         if key in self._backward:
             return self._backward[key]
-        read, _, nodes, results, places = self.after.compiled.backward(
-            [0, *wanted], [*given], is_wide, False
-        )
         name = f"{self.after.name}_backward"
-        derived = Expression(
-            name,
-            len(given) + len(read),
-            [Node(op, tuple(of), value) for op, of, value in nodes],
-            results,
-        )
 
         def pulled(inputs: Sequence[Symbol]) -> list[Symbol]:
             of_after = [_normed(*inputs[:_OWN]), *inputs[_OWN : self._count]]
-            values = [*inputs[self._count :], *(of_after[slot] for slot in read)]
-            values += derived.inline(values)
-            return [values[place] for place in places]
+            gradients = dict(zip(given, inputs[self._count :], strict=True))
+            return self.after.pulled_back(of_after, gradients, [0, *wanted], is_wide)
 
         def sums(*inputs: Symbol) -> list[Symbol]:
             x, centre, rstd = inputs[:3]

@@ -1,0 +1,20 @@
+// The launch of Hopper's product in kernel_templates/matmul.cuh, for 16-bit factors. A candidate
+// has `rows`, `cols`, `depth`, `stages`, `warps` and `cluster`.
+#pragma once
+
+#include "tiletune/kernel.h"
+
+namespace tiletune::ops::multiplying {
+
+/// Whether the candidate's stages fit a block's shared memory.
+bool has_room_for_stages(const Config& c, const Gpu& gpu);
+
+/// Whether the copy engine can write this argument, which is a batch of matrices.
+bool can_send(const Problem& p, int output);
+
+/// The grid, the cluster, the shared memory and the constants that follow from those. `jobs` counts
+/// the work of whole clusters. If it `sends` and there is room, `output` becomes a tensor map.
+Launch warpgroup_launch(const Config& c, const Gpu& gpu, std::int64_t jobs, bool sends,
+                        Operand& output);
+
+}  // namespace tiletune::ops::multiplying
