@@ -30,7 +30,8 @@ __global__ void __launch_bounds__(Config::threads)
           (values - means_of(whole)) * (rstd * weight.template values<T>()) +
               bias.template values<T>());
   };
-  lines.map_by_threads(Moments<T>{}, Plus{}, [&](auto tile) { return load<T>(x, tile); }, summarize, write);
+  lines.map_by_threads(
+      Moments<T>{}, Plus{}, [&](auto tile) { return load<T>(x, tile); }, summarize, write);
 }
 
 /// Reads a tile's normalised inputs and incoming gradients.
@@ -55,7 +56,8 @@ __global__ void __launch_bounds__(Config::threads)
   const auto gain = rstd * fetch_or(weights, lines.edge(), 1).template values<T>();
   const auto read = [&](auto tile) { return normal_and_gradient<T>(x, dy, mean, rstd, tile); };
   const auto summarize = [](auto, const auto& values) {
-    return reduce_in_thread<Config::axis>(zip(values.second, values.second * values.first), Plus{}, {});
+    return reduce_in_thread<Config::axis>(zip(values.second, values.second * values.first), Plus{},
+                                          {});
   };
   const auto write = [&](auto tile, const auto& values, const auto& whole) {
     const auto [drift, stretch] = unzip(whole);

@@ -78,7 +78,8 @@ __forceinline__ void for_each_output(auto& patch, const auto& y, int down, int a
 }
 
 template <class Own, class Config, class Bias>
-__forceinline__ Own patch_of_biases([[maybe_unused]] const Bias& bias, [[maybe_unused]] auto plane) {
+__forceinline__ Own patch_of_biases([[maybe_unused]] const Bias& bias,
+                                    [[maybe_unused]] auto plane) {
   Own sums{};
   if constexpr (lines::is_given<Bias>) {
 #pragma unroll
@@ -91,14 +92,16 @@ __forceinline__ Own patch_of_biases([[maybe_unused]] const Bias& bias, [[maybe_u
 }
 
 template <class Config>
-__forceinline__ void write_patch(const auto& y, auto plane, int down, int across, const auto& sums) {
+__forceinline__ void write_patch(const auto& y, auto plane, int down, int across,
+                                 const auto& sums) {
   const auto write = [&](bool is_whole) {
     for_each_output<Config>(sums, y, down, across, [&](const auto& sum, int h, int w, bool exists) {
       if (is_whole || exists) pool::write_channels(y, plane, 0, h, w, sum);
     });
   };
   // Each store of a patch at an edge is a branch of its own.
-  if ((down + 1) * Config::patch_rows <= y.size(3) && (across + 1) * Config::patch_cols <= y.size(4))
+  if ((down + 1) * Config::patch_rows <= y.size(3) &&
+      (across + 1) * Config::patch_cols <= y.size(4))
     return write(true);
   write(false);
 }
@@ -106,8 +109,7 @@ __forceinline__ void write_patch(const auto& y, auto plane, int down, int across
 /// `filters` are in the type of the sums, and repeat through the batch.
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
-    correlate(auto extent, auto y, auto x, auto filters, auto bias, int origin_h,
-              int origin_w) {
+    correlate(auto extent, auto y, auto x, auto filters, auto bias, int origin_h, int origin_w) {
   using Own = Patch<Config, decltype(x)>;
   const auto compute = [&](auto plane, auto at) {
     Own sums = patch_of_biases<Own, Config>(bias, plane);
@@ -133,7 +135,8 @@ __forceinline__ void leave_filters(Sum (&sums)[TapRows][Config::width], const au
 #pragma unroll
   for (int tap = 0; tap < TapRows * Config::width; ++tap) {
     Sum& sum = sums[tap / Config::width][tap % Config::width];
-    block_reduce<Config::threads, Config::threads / Config::lanes, Config::lanes>(sum.parts, Plus{});
+    block_reduce<Config::threads, Config::threads / Config::lanes, Config::lanes>(sum.parts,
+                                                                                  Plus{});
     if (channel < parts.size(3) && thread_id() < Config::lanes)
       sum.template store<sizeof(sum[0])>(
           &parts(program_id(1), first_tap + tap / Config::width, tap % Config::width, channel));
@@ -167,8 +170,9 @@ __global__ void __launch_bounds__(Config::threads)
     });
     for_each_term<Config, Config::tap_rows>(
         reader_of<Config>(x, plane,
-        down * Config::patch_rows * Config::stride_h + origin_h + first_tap * Config::dilation_h,
-        across * Config::patch_cols * Config::stride_w + origin_w),
+                          down * Config::patch_rows * Config::stride_h + origin_h +
+                              first_tap * Config::dilation_h,
+                          across * Config::patch_cols * Config::stride_w + origin_w),
         [&](int r, int s, int i, int j, const auto& input) {
           add_product(sums[r][s], input, grads.at[i][j]);
         });

@@ -1,7 +1,7 @@
 // Depthwise convolution through shared memory, for channels-last tensors and no dilation. With a
-// large filter a thread's patch fills its registers, and too few warps remain to hide the latency of
-// global loads. Here a block copies what all its patches need, with zeros for the padding, and the
-// threads then read at constant offsets with no masks.
+// large filter a thread's patch fills its registers, and too few warps remain to hide the latency
+// of global loads. Here a block copies what all its patches need, with zeros for the padding, and
+// the threads then read at constant offsets with no masks.
 #pragma once
 
 #include "../dot/pipeline.cuh"
@@ -28,7 +28,9 @@ struct PatchBlock {
   }
 
   // This thread's first channel and output, within the block's.
-  __forceinline__ static int own_channel() { return thread_id() % Config::lanes * Config::channels; }
+  __forceinline__ static int own_channel() {
+    return thread_id() % Config::lanes * Config::channels;
+  }
   __forceinline__ static int own_row() {
     return thread_id() / (Config::lanes * Config::across) * Config::patch_rows;
   }

@@ -71,7 +71,7 @@ inline char* swizzled(unsigned address, unsigned width) {
 /// Calls `move(shared, global, bytes)` for each element of a box. Outside the tensor, `global` is
 /// null.
 inline void for_each_in_box(unsigned box, const EncodedMap& map, const int* at, auto move,
- int first_line = 0) {
+                            int first_line = 0) {
   if (box % 128 != 0) emulator::block->fail("a box in shared memory is misaligned");
   MapFields fields;
   memcpy(&fields, &map, sizeof(fields));
@@ -84,7 +84,8 @@ inline void for_each_in_box(unsigned box, const EncodedMap& map, const int* at, 
       global =
           place >= 0 && place < fields.sizes[dim] ? global + place * fields.strides[dim] : nullptr;
     }
-    move(swizzled(box + (first_line * fields.box[0] + n) * bytes, fields.box[0] * bytes), global, bytes);
+    move(swizzled(box + (first_line * fields.box[0] + n) * bytes, fields.box[0] * bytes), global,
+         bytes);
   }
 }
 

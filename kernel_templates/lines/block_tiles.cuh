@@ -5,9 +5,11 @@
 
 namespace tiletune::lines {
 
-/// Marks a tile of tensors whose dimensions the host has reordered.
-template <class R>
+/// Marks a tile of tensors whose dimensions the host has reordered. `Multiple` divides their last
+/// size.
+template <class R, int Multiple>
 struct Reordered : R {
+  static constexpr int multiple = Multiple;
   static constexpr bool is_reordered = true;
 };
 
@@ -18,7 +20,7 @@ class BlockTiles {
       DealtTile<Config, Config::rows, Config::cols, Config::across, Config::stacked != 0>;
   using Plain = Conditional<Config::unmasked != 0, decltype(Masked{}.unmasked()), Masked>;
   using Spread = typename Plain::Spread;
-  using Matrix = Reordered<Folded<Plain, Config::row_dims>>;
+  using Matrix = Reordered<Folded<Plain, Config::row_dims>, Config::last_multiple>;
   using Part = Conditional<Config::shifted != 0, AlignedRows<Matrix>, Matrix>;
 
  public:
@@ -129,7 +131,7 @@ class BlockTiles {
   int group_;
   int part_;
   // This block has the tiles from `first_` up to `end_` along its lines. If the parts are
-  // `interleaved` they take turns instead, so that the whole GPU reads memory in order.
+  // `interleaved` they take turns instead, so that the whole GPU sweeps through memory once.
   int first_;
   int end_;
   Part start_;

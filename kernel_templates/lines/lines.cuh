@@ -141,9 +141,10 @@ class Lines : Cluster<Config::blocks>, public lines::BlockTiles<Config> {
     if constexpr (Config::held) {
       totals = of_tile(first_);
     } else {
+      // Parts that take turns go backwards, since the end of a new tensor is still in L2.
 #pragma unroll 1
       for (int n = first_; n < end_; n += Config::interleaved ? parts_ : 1)
-        totals = tiletune::map(operation, totals, of_tile(n));
+        totals = tiletune::map(operation, totals, of_tile(Config::interleaved ? end_ - 1 - n : n));
     }
     return reduce_across_threads<axis>(totals, operation);
   }

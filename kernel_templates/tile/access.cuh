@@ -32,6 +32,15 @@ struct Access {
   }();
   static constexpr bool is_flattened = V::rank - row_dims > 1;
 
+  /// A power of two that divides the view's last size. A region may know a greater one.
+  static constexpr int multiple = [] {
+    if constexpr (requires { R::multiple; }) {
+      return larger(V::Layout::multiple, R::multiple);
+    } else {
+      return V::Layout::multiple;
+    }
+  }();
+
   static constexpr int last = V::rank - 1;
   static constexpr int vec = has_cols ? Spread::vec : 1;
   static constexpr int rows = has_rows ? Spread::rows_per_thread : 1;
@@ -42,12 +51,12 @@ struct Access {
   /// Of each vector. Those of a flattened view start wherever the rows' length puts them.
   static constexpr int alignment =
       has_aligned_rows && V::Layout::broadcast_dims == 0 ? 16
-      : R::is_shifted ? sizeof(T)
-                      : larger(smaller(V::Layout::alignment,
-                                       is_flattened ? V::Layout::multiple * sizeof(T) : 16),
-                               sizeof(T));
+      : R::is_shifted
+          ? sizeof(T)
+          : larger(smaller(V::Layout::alignment, is_flattened ? multiple * sizeof(T) : 16),
+                   sizeof(T));
   /// Whether a vector that starts in a row always ends in it.
-  static constexpr bool is_whole = vec == 1 || (!R::is_shifted && V::Layout::multiple % vec == 0);
+  static constexpr bool is_whole = vec == 1 || (!R::is_shifted && multiple % vec == 0);
 
   V view;
   R region;

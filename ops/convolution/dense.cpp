@@ -88,8 +88,9 @@ void multiply_windows(const Correlation& c, const TensorView& images, const Tens
          counting({c.filters.size(3), c.filters.size(4), images.size(4)}), in(other),
          in(bias ? bias->as_strided(product.sizes(), {bias->stride(0), 0, bias->stride(1)})
                  : lines::absent()),
-         keyed(down.stride), keyed(down.origin), keyed(down.dilation), keyed(across.stride), keyed(across.origin), keyed(across.dilation),
-         keyed(gives_filters), keyed(c.allows_tf32 && images.dtype() == DType::float32));
+         keyed(down.stride), keyed(down.origin), keyed(down.dilation), keyed(across.stride),
+         keyed(across.origin), keyed(across.dilation), keyed(gives_filters),
+         keyed(c.allows_tf32 && images.dtype() == DType::float32));
 }
 
 }  // namespace

@@ -77,8 +77,8 @@ bool is_valid(const Config& c, const Problem& p, bool by_warpgroups) {
   };
   const bool is_dealt = by_warpgroups ? c["rows"] % (c["threads"] / 2) == 0 : sums >= 8;
   // Beside Hopper's, the portable tiles have a chance only where those would be mostly empty.
-  const bool may_win =
-      by_warpgroups ? has_warpgroups(p) && !can_map_windows(p) : !has_warpgroups(p) || t.rows <= 32 || t.cols <= 16;
+  const bool may_win = by_warpgroups ? has_warpgroups(p) && !can_map_windows(p)
+                                     : !has_warpgroups(p) || t.rows <= 32 || t.cols <= 16;
   const bool is_too_fine = t.tiles() > 8 * p.gpu().sm_count && sums < 32 &&
                            (c["rows"] < t.rows / 2 && c["cols"] < t.cols);
   const std::int64_t depth_bytes = c["depth"] * t.element;
@@ -138,10 +138,9 @@ Plan loading_plan(const Config& c, const Problem& p, bool by_warpgroups) {
 Plan mapped_plan(const Config& c, const Problem& p) {
   return plan_of(c, p, [&](std::int64_t parts, std::vector<Operand>& operands) {
     const Tiling of_clusters(c.with({{"rows", c["rows"] * c["cluster"]}}), p);
-    Launch launch =
-        multiplying::warpgroup_launch(c, p.gpu(), parts * of_clusters.tiles(),
-                                      parts == 1 && multiplying::can_send(p, product),
-                                      operands[product]);
+    Launch launch = multiplying::warpgroup_launch(c, p.gpu(), parts * of_clusters.tiles(),
+                                                  parts == 1 && multiplying::can_send(p, product),
+                                                  operands[product]);
     launch.entry = "tiletune::convolving::multiply_mapped";
     launch.config.set("threads", 32 * c["warps"]);
 
@@ -149,7 +148,7 @@ Plan mapped_plan(const Config& c, const Problem& p) {
     MappedTile right{c["depth"], c["cols"], c["cluster"]};
     const bool are_right = p.value(gives_filters) != 0;
     Operand map = Operand::argument(images).as_strided(without(p.sizes(images), 0),
-                                                           without(p.strides(images), 0));
+                                                       without(p.strides(images), 0));
     map.tile = are_right ? right : left;
     map.windows = {starts_of(p, 0), starts_of(p, 1)};
     operands[other].tile = are_right ? left : right;
@@ -217,32 +216,34 @@ Algorithm algorithm(bool by_warpgroups) {
     if (by_warpgroups && (!has_warpgroups(p) || can_map_windows(p))) return std::nullopt;
     return usual(p, by_warpgroups);
   };
-  return {.name = by_warpgroups ? "wgmma" : "mma",
-          .space = {{"threads", {128, 256}},
-                    {"rows", by_warpgroups ? std::vector<std::int64_t>{64, 128, 256}
-                                           : std::vector<std::int64_t>{32, 64, 128}},
-                    {"cols", by_warpgroups ? std::vector<std::int64_t>{32, 64, 128, 256}
-                                           : std::vector<std::int64_t>{16, 32, 64, 128}},
-                    {"depth", {16, 32, 64}},
-                    {"stages", {2, 3, 4}},
-                    {"per_sm", {0, 1, 2}}},
-          .valid = [=](const Config& c, const Problem& p) { return is_valid(c, p, by_warpgroups); },
-          .prefer = prefer,
-          .plan = [=](const Config& c, const Problem& p) { return loading_plan(c, p, by_warpgroups); }};
+  return {
+      .name = by_warpgroups ? "wgmma" : "mma",
+      .space = {{"threads", {128, 256}},
+                {"rows", by_warpgroups ? std::vector<std::int64_t>{64, 128, 256}
+                                       : std::vector<std::int64_t>{32, 64, 128}},
+                {"cols", by_warpgroups ? std::vector<std::int64_t>{32, 64, 128, 256}
+                                       : std::vector<std::int64_t>{16, 32, 64, 128}},
+                {"depth", {16, 32, 64}},
+                {"stages", {2, 3, 4}},
+                {"per_sm", {0, 1, 2}}},
+      .valid = [=](const Config& c, const Problem& p) { return is_valid(c, p, by_warpgroups); },
+      .prefer = prefer,
+      .plan = [=](const Config& c, const Problem& p) { return loading_plan(c, p, by_warpgroups); }};
 }
 
 }  // namespace
 }  // namespace dense
 
 KernelSpec dense_spec() {
-  return {.name = "convolution",
-          .source = "#include <tiletune/convolution/dense.cuh>",
-          .options = {"--minimal"},
-          .algorithms = {dense::mapped(), dense::algorithm(true), dense::algorithm(false)},
-          // Hopper's candidates have so much in common that they might agree on a wrong result.
-          .reference = [](const Problem& p) {
-                return dense::loading_plan(dense::usual(p, false), p, false); },
-          .borrow = true};
+  return {
+      .name = "convolution",
+      .source = "#include <tiletune/convolution/dense.cuh>",
+      .options = {"--minimal"},
+      .algorithms = {dense::mapped(), dense::algorithm(true), dense::algorithm(false)},
+      // Hopper's candidates have so much in common that they might agree on a wrong result.
+      .reference =
+          [](const Problem& p) { return dense::loading_plan(dense::usual(p, false), p, false); },
+      .borrow = true};
 }
 
 }  // namespace tiletune::ops::convolving

@@ -90,11 +90,10 @@ struct Staging {
     const std::int64_t patch = c["patch_rows"] * c["patch_cols"];
     const std::int64_t registers =
         (taps + patch + (c["patch_cols"] - 1) * c["stride_w"] + c["width"]) * c["channels"] + 32;
-    const bool is_mostly_empty =
-        (rows > 4 && blocks[1] * rows > p.size(0, 3) * 3 / 2 + 2) ||
-        (cols > 8 && blocks[2] * cols > p.size(0, 4) * 3 / 2);
+    const bool is_mostly_empty = (rows > 4 && blocks[1] * rows > p.size(0, 3) * 3 / 2 + 2) ||
+                                 (cols > 8 && blocks[2] * cols > p.size(0, 4) * 3 / 2);
     const bool is_repeat = c["per_sm"] > 2 && grid.y == blocks[0] * blocks[1] * blocks[2];
-    return p.gpu().sm >= 80 && size_of(p.dtype(0)) <= 4 && taps > 9 && rows > 0 &&
+    return p.gpu().sm >= 80 && size_of(p.dtype(0)) <= 4 && c["height"] > 1 && rows > 0 &&
            c["dilation_h"] * c["dilation_w"] == 1 && p.size(0, 1) >= block_channels / 2 &&
            pool::has_channel_vectors(p, 16 / size_of(p.dtype(0))) && p.numel(0) <= INT32_MAX &&
            !is_mostly_empty && !is_repeat && patch * taps * c["channels"] <= most_products &&
@@ -172,7 +171,8 @@ KernelSpec output_spec() {
                ? Config{{"threads", 128}, {"channels", 2}, {"patch_rows", 2}, {"patch_cols", 8}}
                : Config{};
   };
-  return make_spec("depthwise_convolution", {staged(false, staged_output), channels_last, pool::along_positions(places)});
+  return make_spec("depthwise_convolution",
+                   {staged(false, staged_output), channels_last, pool::along_positions(places)});
 }
 
 // The filters' gradient. Its arguments are the output's gradient, the input, the filters as
@@ -233,8 +233,8 @@ Plan filters_plan(const Config& c, const Problem& p) {
                          {"tap_rows", tap_rows_of(c, p)},
                          {"unrolls", 1}};
   std::vector<Operand> operands = operands_for_filters();
-  operands.insert(operands.begin(), Operand::argument(0).as_strided(
-                                        {patches[0], patches[3], patches[4]}, {0, 0, 0}));
+  operands.insert(operands.begin(),
+                  Operand::argument(0).as_strided({patches[0], patches[3], patches[4]}, {0, 0, 0}));
   return with_filters_added({.entry = "tiletune::convolving::filter_gradient",
                              .config = constants.with(patch_constants(c, p)),
                              .grid = grid_of(c, p),
@@ -253,8 +253,10 @@ KernelSpec filters_spec() {
                                {"channels", {1, 2, 4, 8}, 2},
                                {"per_sm", {2, 3, 6}}};
   std::ranges::copy(patch_space(), std::back_inserter(space));
-  return make_spec("depthwise_filter_gradient",
-                   {staged(true, staged_filters), {.name = "direct", .space = space, .valid = is_valid_for_filters, .plan = filters_plan}});
+  return make_spec(
+      "depthwise_filter_gradient",
+      {staged(true, staged_filters),
+       {.name = "direct", .space = space, .valid = is_valid_for_filters, .plan = filters_plan}});
 }
 
 void run(const Kernel& kernel, const Correlation& c, Stream stream, const auto&... tensors) {

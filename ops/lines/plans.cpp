@@ -276,10 +276,10 @@ void yield_to_walking(Algorithm& algorithm, const Task& task) {
 }  // namespace
 
 bool is_set_by_plans(std::string_view member) {
-  constexpr std::array members{"threads",     "vec",     "rows",     "cols",          "across",
-                               "stacked",     "shifted", "unmasked", "held",          "parked",
-                               "interleaved", "axis",    "row_dims", "summary_bytes", "work",
-                               "ahead",       "stage",   "blocks",   "padding"};
+  constexpr std::array members{
+      "threads",  "vec",   "rows",   "cols",        "across",  "stacked",      "shifted",
+      "unmasked", "held",  "parked", "interleaved", "axis",    "row_dims",     "summary_bytes",
+      "work",     "ahead", "stage",  "blocks",      "padding", "last_multiple"};
   return std::ranges::find(members, member) != members.end();
 }
 

@@ -35,6 +35,7 @@ Shape::Shape(const Task& task, const Problem& p)
     whole_vec = std::gcd(std::min(p.alignment(0) / element_bytes, widest), p.size(0, -1));
     const bool has_long_rows = p.rank(0) == row_dims + 1 && p.size(0, -1) > 8 * widest;
     ragged_vec = has_long_rows ? widest : whole_vec;
+    if (p.rank(0) > row_dims + 1 && p.size(0, -1) % widest != 0) short_multiple = whole_vec;
   }
 
   int number_bytes = 4;
@@ -146,6 +147,7 @@ Config Tiling::config() const {
           {"stacked", shape.work == LineWork::scan && !shape.is_rows()},
           {"shifted", is_shifted(shape, vec)},
           {"unmasked", is_exact},
+          {"last_multiple", shape.short_multiple % vec == 0 ? vec : 1},
           {"held", is_held},
           {"parked", parked},
           {"interleaved", shape.work == LineWork::reduce && !is_held},

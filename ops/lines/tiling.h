@@ -30,6 +30,9 @@ struct Shape {
   /// The widest vectors that lie aligned and whole in every row, and the widest that are of use.
   std::int64_t whole_vec = 1;
   std::int64_t ragged_vec = 1;
+  /// Where columns count through several dimensions, what divides the last size and is too small
+  /// for a tensor's `Layout` to tell, as 4 is of a plane of 14 x 14.
+  std::int64_t short_multiple = 1;
 
   /// For each element of a tile that a thread holds.
   std::int64_t registers;

@@ -101,7 +101,8 @@ Algorithm by_warpgroups() {
           [](const Config& c, const Problem& p) {
             const Shape shape(p);
             return has_warpgroups(shape) && c["rows"] >= 16 * c["warps"] && suits(c, shape, 64) &&
-                   has_room_for_stages(c, shape.gpu) && (c["cluster"] == 1 || shape.rows > c["rows"]);
+                   has_room_for_stages(c, shape.gpu) &&
+                   (c["cluster"] == 1 || shape.rows > c["rows"]);
           },
       .prefer = [stages](const Problem& p) -> std::optional<Config> {
         const Shape shape(p);

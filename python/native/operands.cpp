@@ -42,7 +42,8 @@ class ImaginedMemory final : public Allocator {
   }
 
   void* allocate(std::size_t, int, CUstream_st*) override {
-    return reinterpret_cast<void*>((1 + count_++ % 65536) << 44);  // NOLINT(performance-no-int-to-ptr)
+    const std::uintptr_t address = (1 + count_++ % 65536) << 44;
+    return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
   }
   void release(void*, std::size_t, int, CUstream_st*) noexcept override {}
 
@@ -137,7 +138,8 @@ void Operands::check_rank(std::size_t rank) const {
 
 void Operands::add(nb::handle object) {
   if (add_number(object)) return;
-  if (const ImaginedTensor* imagined = nullptr; nb::try_cast(object, imagined) && imagined != nullptr) {
+  if (const ImaginedTensor* imagined = nullptr;
+      nb::try_cast(object, imagined) && imagined != nullptr) {
     is_imagined_ = true;
     add_described(imagined->described);
     TensorView& view = tensors_[tensor_count_ - 1];

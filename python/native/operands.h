@@ -25,7 +25,8 @@ class Operands {
   /// Adds a number or a plain PyTorch tensor. Returns false for anything else, which the Python
   /// code must then take over.
   bool add_plain(nb::handle object);
-  /// Also takes other PyTorch tensors, DLPack capsules and imagined tensors, and throws for anything else.
+  /// Also takes other PyTorch tensors, DLPack capsules and imagined tensors, and throws for
+  /// anything else.
   void add(nb::handle object);
   /// Adds a number, or a tensor of no memory from the tuple of its type, sizes and strides.
   void add_described(nb::handle object);

@@ -89,11 +89,10 @@ void bind_operation(nb::module_& module, nb::handle error_type) {
                         [](const auto& calls) { calls(); });
           },
           nb::arg(), nb::arg(), nb::arg().none())
-      .def("compile_ahead",
-           [](const Operation& self, const nb::tuple& arguments, const nb::tuple& results) {
-             self.launch(items_of(arguments), items_of(results), std::nullopt,
-                         detail::compile_ahead);
-           });
+      .def("compile_ahead", [](const Operation& self, const nb::tuple& arguments,
+                               const nb::tuple& results) {
+        self.launch(items_of(arguments), items_of(results), std::nullopt, detail::compile_ahead);
+      });
   nb::class_<ImaginedTensor>(module, "ImaginedTensor").def(nb::init<nb::tuple, std::int64_t>());
   module.def("set_planner", [](nb::callable function) { planner = function.release(); });
   bind_entry(module, error_type);

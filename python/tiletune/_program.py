@@ -5,7 +5,16 @@ from functools import cache
 from typing import Any
 
 from tiletune._batching import AlongRows, Broadcast, Structure
-from tiletune._expression import ALONG_ROWS, DRAWING, PRODUCTS, Expression, Node, Symbol, Trace, trace
+from tiletune._expression import (
+    ALONG_ROWS,
+    DRAWING,
+    PRODUCTS,
+    Expression,
+    Node,
+    Symbol,
+    Trace,
+    trace,
+)
 from tiletune._load import HAS_TORCH, native
 from tiletune._operation import Arguments, Operation, is_torch, needs_gradient
 from tiletune._operator import OPERATORS

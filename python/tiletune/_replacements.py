@@ -42,8 +42,9 @@ class Replacements(list[Row]):
         """A table. The many problems that were never worth timing are only counted."""
         if not self:
             return (
-"No hooked operator has been called on a GPU since tiletune.enable(), "
-"and no compiled graph has called tiletune.")
+                "No hooked operator has been called on a GPU since tiletune.enable(), "
+                "and no compiled graph has called tiletune."
+            )
         shown = [row for row in self if row["status"] != "no gain to expect"]
         heads = ["Operator", "Calls", "PyTorch µs", "tiletune µs", "Gain", "Runs on", "Problem"]
         table = [heads, *map(_cells, shown)] if shown else []

@@ -5,11 +5,11 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from backend_support import FORCE, assert_agrees, compiled, regions_run
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import tiletune
-from backend_support import FORCE, assert_agrees, compiled, regions_run
 from support import DEVICE, randn
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
@@ -207,7 +207,9 @@ def test_a_region_that_we_cannot_run_stays_with_inductor():
         wide_heads = F.scaled_dot_product_attention(q, q, q)
         return wide_heads, x.cumsum(0), F.layer_norm(x.view(1, 1, 1, 1, 1, 1, 1, 2, 3).real, [3])
 
-    assert assert_agrees(block, randn(1, 1, 2, 264), randn(6, dtype=torch.float32).cfloat()) == set()
+    assert (
+        assert_agrees(block, randn(1, 1, 2, 264), randn(6, dtype=torch.float32).cfloat()) == set()
+    )
 
 
 def test_small_tensors_stay_with_inductor_unless_forced():

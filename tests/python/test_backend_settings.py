@@ -5,11 +5,11 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from backend_support import FORCE, assert_agrees, compiled, regions_run, step
 from torch import nn
 from torch._dynamo.utils import counters
 
 import tiletune
-from backend_support import FORCE, assert_agrees, compiled, regions_run, step
 from support import DEVICE, ON_GPU, environment, needs_gpu, randn, run_python
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
@@ -73,7 +73,9 @@ def test_distributed_data_parallel_cuts_the_graph(tmp_path):
     model = nn.Sequential(Block(), wide, Block())
     twin, x = copy.deepcopy(model), randn(2, 5, 32)
     store = torch.distributed.FileStore(str(tmp_path / "store"), 1)
-    torch.distributed.init_process_group("nccl" if ON_GPU else "gloo", store=store, rank=0, world_size=1)
+    torch.distributed.init_process_group(
+        "nccl" if ON_GPU else "gloo", store=store, rank=0, world_size=1
+    )
     try:
         function = compiled(nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1))
         with regions_run() as found:
@@ -111,6 +113,23 @@ def test_a_step_does_not_wait_for_a_search(tuning):
     torch.testing.assert_close(function(x), x.cumsum(0))
     assert tuning()["tuned"] == 1
     assert tiletune.settings()["mode"] == "tune"
+
+
+def test_pytorch_runs_attention_of_a_new_length_until_ours_is_tuned(tuning):
+    if ON_GPU and torch.cuda.get_device_capability()[0] != 9:
+        pytest.skip("attention is taken only on Hopper")
+    tiletune.configure(max_candidates=1)
+
+    def attend(q):
+        return F.scaled_dot_product_attention(q, q, q, is_causal=True)
+
+    function, q = compiled(attend, **{FORCE: False}), randn(2, 2, 9, 16, dtype=torch.float16)
+    torch._dynamo.mark_dynamic(q, 2)
+    for expected in (set(), {ATTENTION}):
+        with regions_run() as found:
+            torch.testing.assert_close(function(q), attend(q), atol=2e-3, rtol=2e-3)
+        assert found == expected
+        assert tiletune.wait_for_tuning()
 
 
 def test_another_process_runs_the_cached_graph(tmp_path):

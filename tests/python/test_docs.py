@@ -26,7 +26,7 @@ def test_python_examples_run(page, tuning):
             names["dense"](names["x"], randn(8, 8), names["bias"])
         if tiletune.settings()["strategy"]:
             tiletune.matmul(names["x"], randn(8, 8))
-        assert tuning()["tuned"] > 0 or page.name == "enable.md"
+        assert tuning()["tuned"] > 0 or page.name in ("enable.md", "compile.md")
     finally:
         tiletune.disable()
         tiletune.configure(strategy=None, max_candidates=0)

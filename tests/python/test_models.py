@@ -6,8 +6,8 @@ import sys
 
 import pytest
 import torch
-
 from backend_support import compiled, regions_run
+
 from compare.models import report
 from compare.models.steps import Model
 from support import DEVICE, ON_GPU, ROOT, enabled, environment, needs_gpu, taken_over

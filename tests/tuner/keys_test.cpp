@@ -203,8 +203,8 @@ TEST(TileLibrary, IsWhatTheStoredWinnersWereTunedWith) {
   const auto digest_of = [](const char* text) {
     return detail::Source(KernelSpec{.source = text}).digest;
   };
-  EXPECT_EQ(digest_of("#include <tiletune/tile.cuh>"), "2051f06ec48e2ca94ad78724cb5546f1");
-  EXPECT_EQ(digest_of("#include <tiletune/dot.cuh>"), "880f5c5add53f5d7cf25232ca95d1685");
+  EXPECT_EQ(digest_of("#include <tiletune/tile.cuh>"), "96bce8bd050824047dea47de16cbcd9d");
+  EXPECT_EQ(digest_of("#include <tiletune/dot.cuh>"), "40d89cfe5242aa4de14d5673eea9836f");
 }
 
 }  // namespace

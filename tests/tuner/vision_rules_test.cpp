@@ -63,6 +63,18 @@ TEST_F(VisionRules, ALargeDepthwiseFilterFitsTheRegisters) {
             0);
 }
 
+TEST_F(VisionRules, BatchNormAcrossSmallPlanesCompilesWithNoSpills) {
+  const auto planes = [](int number) {
+    return imagined_tensor(number, DType::bfloat16, {128, 512, 14, 14});
+  };
+  const TensorView mean = imagined_tensor(5, DType::float32, {512});
+  const TensorView rstd = imagined_tensor(6, DType::float32, {512});
+  expect_no_spills([&] {
+    batch_norm(planes(1), {}, planes(2), mean, rstd);
+    batch_norm_backward(planes(2), planes(1), {}, mean, rstd, true, {.input = planes(3)});
+  });
+}
+
 TEST_F(VisionRules, PoolsNormsAndMediansCompileWithNoSpills) {
   const TensorView x = image(1, {64, 64, 56, 56});
   const TensorView like_x = image(2, x.sizes());

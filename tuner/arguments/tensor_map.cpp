@@ -9,7 +9,8 @@ namespace {
 constexpr std::int64_t most_box_lines = 256;
 constexpr std::int64_t map_stride_limit = std::int64_t{1} << 40;
 
-void add_windows(MapFields& fields, const TensorView& images, const MappedTile& tile, std::span<const WindowStarts> windows) {
+void add_windows(MapFields& fields, const TensorView& images, const MappedTile& tile,
+                 std::span<const WindowStarts> windows) {
   if (images.rank() != window_map_rank || images.stride(3) != 1 || windows.size() != 2 ||
       tile.blocks != 1)
     fail("a map of windows needs (batch, height, width, channel), both sides, and one block");
@@ -45,7 +46,8 @@ bool can_map(const TensorView& tensor) {
   return true;
 }
 
-MapFields map_fields(const TensorView& tensor, const MappedTile& tile, std::span<const WindowStarts> windows) {
+MapFields map_fields(const TensorView& tensor, const MappedTile& tile,
+                     std::span<const WindowStarts> windows) {
   if (!can_map(tensor)) {
     fail("a tensor of sizes {}, strides {} and alignment {} cannot have a tensor map; see can_map",
          to_string(tensor.sizes()), to_string(tensor.strides()), Layout(tensor).alignment);
@@ -69,7 +71,9 @@ MapFields map_fields(const TensorView& tensor, const MappedTile& tile, std::span
       .sizes = {1, 1, 1, 1, 1},
       .strides = {},
       .box = {static_cast<int>(width / element), static_cast<int>(lines / tile.blocks)},
- .first = {}, .last = {}, .step = {}};
+      .first = {},
+      .last = {},
+      .step = {}};
   for (int place = 0; place < rank; ++place) {
     const int dim = rank - 1 - (is_column_major && place < 2 ? 1 - place : place);
     if (tensor.size(dim) == 1 || tensor.stride(dim) == 0) continue;

@@ -13,6 +13,6 @@ bool can_map(const TensorView& tensor);
 /// Returns every field of a tensor map but the address. Throws if the copy engine cannot handle the
 /// tensor or the tile.
 MapFields map_fields(const TensorView& tensor, const MappedTile& tile,
- std::span<const WindowStarts> windows = {});
+                     std::span<const WindowStarts> windows = {});
 
 }  // namespace tiletune::detail

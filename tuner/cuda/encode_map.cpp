@@ -28,11 +28,10 @@ EncodedMap encode_map(const MapFields& fields, int sm) {
 
   CUtensorMap map;
   if (fields.step[0] == 0) {
-    check(driver().cuTensorMapEncodeTiled(&map, type, map_rank, fields.data, sizes.data(),
-                                          &strides[1], box.data(), ones.data(),
-                                          CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                                          CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                                          CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+    check(driver().cuTensorMapEncodeTiled(
+              &map, type, map_rank, fields.data, sizes.data(), &strides[1], box.data(), ones.data(),
+              CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
           "make a tensor map");
   } else {
     // The driver counts the last start from an image's last pixel.

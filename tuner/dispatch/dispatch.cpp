@@ -45,7 +45,9 @@ auto naming_errors(const std::string& name, const auto& action) {
 WarmTable::Entry find_plan(const Call& call, Patience patience) {
   Process& process = Process::get();
   const CallShape shape(call, process.generation.load(std::memory_order_acquire),
-                        patience == Patience::none ? 1 : patience == Patience::brief ? 2 : 0);
+                        patience == Patience::none    ? 1
+                        : patience == Patience::brief ? 2
+                                                      : 0);
   const auto is_usable = [=](const ChosenPlan& plan) {
     return !plan.interim || (patience != Patience::preparing && !plan.interim->is_over());
   };

@@ -96,7 +96,8 @@ Executable::Executable(Device& device, const CompiledPlan& compiled,
         step.packed.resize(start + sizeof(EncodedMap));
         offset = append_view(step.packed, operands[k].tensor, parameters[k].is_narrow());
         step.packed.resize(start + map_bytes);
-        step.maps.push_back({start, offset, map_fields(operands[k].tensor, *operand.tile, operand.windows)});
+        step.maps.push_back(
+            {start, offset, map_fields(operands[k].tensor, *operand.tile, operand.windows)});
       } else if (parameters[k].is_view()) {
         offset = append_view(step.packed, operands[k].tensor, parameters[k].is_narrow());
       } else {

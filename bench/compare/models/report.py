@@ -16,8 +16,8 @@ METHOD = """\
   `generate`.
 - **tiletune** is `tiletune.enable()`. **compile** is `torch.compile` in its default mode, and
   **back end** is the same with `backend="tiletune"`. Those two compile the model's `forward`, which
-  returns its logits, or for `llama-1b.loss` a function that returns the loss alone. They are not run
-  for `generate`. Each has a process of its own, and starts with empty caches.
+  returns its logits, or for `llama-1b.loss` a function that returns the loss alone. They are not
+  run for `generate`. Each has a process of its own, and starts with empty caches.
 - **Device time** is the summed CUPTI duration of all that one step runs on the GPU.
 - A **step** is the median wall time, over at least three steps and 0.6 s. A host's speed drifts,
   so tiletune's process takes two turns each with and without it, and eager's step is that

@@ -152,7 +152,12 @@ class Enabled(Eager):
         tiletune.wait_for_tuning()
 
 
-RUNNERS = {"compile": Compiled, "backend": CompiledWithTiletune, "tiletune": Enabled, "eager": Eager}
+RUNNERS = {
+    "compile": Compiled,
+    "backend": CompiledWithTiletune,
+    "tiletune": Enabled,
+    "eager": Eager,
+}
 
 
 def applies(runner: str, spec: Spec, peers: list[str]) -> bool:

@@ -40,7 +40,7 @@ class Model:
         if spec.get("channels_last"):
             self.module.to(memory_format=torch.channels_last)
         self.module.train(spec["task"] == "train")
-        self.forward = self._loss_alone if spec.get("only_loss") else self.module
+        self.forward: Any = self._loss_alone if spec.get("only_loss") else self.module
 
     def _loss_alone(self, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
         return {"loss": self.module(**inputs).loss}

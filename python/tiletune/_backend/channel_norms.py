@@ -53,7 +53,7 @@ def _spread(of_lines: Tensor, x: Tensor) -> Tensor:
     return of_lines[(..., *[None] * (x.ndim - 2))]
 
 
-def _group_means(of_lines: Tensor, groups: int | None) -> Tensor:
+def _group_means(of_lines: Tensor, groups: int | None) -> Any:
     """For each channel, the mean over its group."""
     if groups is None:
         return of_lines
@@ -75,25 +75,26 @@ class _Normalise(torch.autograd.Function):
     def backward(context: Any, grad: Tensor) -> Any:
         x, centres, rstds, weight, bias, gains = context.saved_tensors
         norm, activation, _ = context.options
-        operands = [grad, x, *(_spread(one, x) for one in (centres, gains, bias))]
-        centred = x - operands[2]
-        grad = grad.to(centres.dtype)
-        if activation is not None:
-            with torch.enable_grad():
-                normal = (centred * operands[3] + operands[4]).detach().requires_grad_()
-                (grad,) = torch.autograd.grad(_activate(activation, normal), normal, grad)
+        centre, gain, shift = (_spread(one, x) for one in (centres, gains, bias))
 
+        # This comes first, so that Inductor has stored the gradient, and reads it below.
+        operands = [grad, x, centre, gain, shift]
         if spans_batch := centres.ndim == 1:
             operands = [one[(None,) * (x.ndim - one.ndim)].transpose(0, 1) for one in operands]
         summing = _summing(norm.name, activation, x.ndim - centres.ndim, x.itemsize == 8)
         drifts, stretches = summing.results_of(tuple(operands))
         stretches = stretches * rstds
 
+        centred, grad = x - centre, grad.to(centres.dtype)
+        if activation is not None:
+            with torch.enable_grad():
+                normal = (centred * gain + shift).detach().requires_grad_()
+                (grad,) = torch.autograd.grad(_activate(activation, normal), normal, grad)
         share = centres.numel() / x.numel()
         shifts, slopes = (
             _group_means(sums * weight, norm.groups) * rstds * share for sums in (drifts, stretches)
         )
-        grad_x = grad * _spread(gains, x) - centred * _spread(slopes * rstds, x)
+        grad_x = grad * gain - centred * _spread(slopes * rstds, x)
         grad_x = (grad_x - _spread(shifts, x)).to(x.dtype)
         if not spans_batch:
             stretches, drifts = stretches.sum(0), drifts.sum(0)
@@ -142,14 +143,18 @@ def _take(rewriter: Rewriter, node: Node) -> None:
         return
 
     (user, *more), last, activation = node.users, node, None
-    if not more and name_of(user) in _ACTIVATIONS and user.all_input_nodes == [node]:
-        # The running statistics change at the activation, which is harmless if that is next.
-        if user is node.next and user.args and rewriter.may_move(user, node):
-            last, activation = user, (name_of(user), user.args[1:], tuple(user.kwargs.items()))
+    # The running statistics change at the activation, which is harmless if that comes next.
+    is_next = not more and user is node.next and rewriter.may_move(user, node)
+    if is_next and name_of(user) in _ACTIVATIONS and user.args and user.all_input_nodes == [node]:
+        last, activation = user, (name_of(user), user.args[1:], tuple(user.kwargs.items()))
     norm = nodes.constant([name, given.get("num_groups"), True, momentum, given["eps"]])
-    operands = [given.get(key) for key in ("input", "weight", "bias", "running_mean", "running_var")]
+    operands = [
+        given.get(key) for key in ("input", "weight", "bias", "running_mean", "running_var")
+    ]
     also = [node] if activation else []
-    rewriter.replace(last, channel_norm, norm, activation, value_of(last).dtype, *operands, also=also)
+    rewriter.replace(
+        last, channel_norm, norm, activation, value_of(last).dtype, *operands, also=also
+    )
 
 
 RULES: dict[str, Rule] = dict.fromkeys(("batch_norm", "instance_norm", "group_norm"), _take)

@@ -70,7 +70,9 @@ class JointPass:
         aligned: dict[Node, Node] = {}
         for node in list(graph.nodes):
             inputs = [x for x in node.all_input_nodes if isinstance(value_of(x), Tensor)]
-            if not all(nodes.is_tensor(x) and is_on_our_device(value_of(x)) for x in (node, *inputs)):
+            if not all(
+                nodes.is_tensor(x) and is_on_our_device(value_of(x)) for x in (node, *inputs)
+            ):
                 continue
             if node.target in (_aten.mm.default, _aten.bmm.default, _aten.addmm.default):
                 self._take_product(node, aligned)
@@ -80,7 +82,7 @@ class JointPass:
                 self._take_scatter(node)
         for node in graph.nodes:
             call = launches.call_of(node.target, node.args)
-            if call and (arguments := launches.packed(call)):
+            if call and (arguments := launches.packed(call, self._force)):
                 node.target, node.args = _ours.launch.default, arguments
                 node.meta.pop("eager_input_vals", None)
 

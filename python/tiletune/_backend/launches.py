@@ -7,15 +7,16 @@ that compiled it.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.fx import Node
+from torch.nn import functional
 
-from tiletune._backend.nodes import value_of
+from tiletune._backend.nodes import are_fixed, value_of
 from tiletune._load import native
 from tiletune._operation import Operation
 from tiletune._operator import OPERATORS, Operator
@@ -24,6 +25,7 @@ from tiletune._replacements import COMPILED, Row
 from tiletune._tensors import device_of, unpack
 from tiletune._torch.custom_operators import launch
 from tiletune._torch.shapes import empty_results
+from tiletune._torch_private import is_deterministic
 from tiletune._values import dtype_name
 
 
@@ -52,7 +54,16 @@ def call_of(op: Any, args: Sequence[Any]) -> Call | None:
     return Call(name, tuple(args[-1]), args[:-1]) if name in OPERATORS else None
 
 
-def packed(call: Call) -> tuple[str, list[Node], list[Node]] | None:
+def _pytorch_can_stand_in(call: Call) -> bool:
+    """Attention takes seconds to compile, and lengths that vary may each need a binary, which no
+    rehearsal can foresee. With no gradient and no dropout, PyTorch's gives the same result."""
+    if call.key != "scaled_dot_product_attention" or call.wanted != (True, False):
+        return False
+    _, key, _, mask, chance, is_causal, *_ = call.arguments
+    return not (are_fixed(value_of(key).shape) or chance or (is_causal and mask is not None))
+
+
+def packed(call: Call, force: bool) -> tuple[str, list[Node], list[Node]] | None:
     """The arguments of `launch` for a call in a graph. It takes no symbolic float."""
     tensors: dict[int, Node] = {}
     sizes: list[tuple[int, int | None, Node]] = []
@@ -75,7 +86,8 @@ def packed(call: Call) -> tuple[str, list[Node], list[Node]] | None:
         f"{dtype_name(x.dtype)}{list(x.shape)}" for x in map(value_of, tensors.values())
     )
     places = [size[:2] for size in sizes]
-    text = json.dumps([call.key, call.wanted, constants, [*tensors], places, problem])
+    may_decline = not force and _pytorch_can_stand_in(call)
+    text = json.dumps([call.key, call.wanted, constants, [*tensors], places, problem, may_decline])
     return text, [*tensors.values()], [node for *_, node in sizes]
 
 
@@ -83,7 +95,8 @@ class _Site:
     """The calls that have one text."""
 
     def __init__(self, text: str) -> None:
-        key, wanted, self._constants, self._slots, self._places, problem = json.loads(text)
+        key, wanted, self._constants, self._slots, self._places, *rest = json.loads(text)
+        problem, self.may_decline = rest
         self.operation = _operation(key, tuple(wanted))
         name = f"tiletune::{self.operation.name}"
         self.row: Row = COMPILED.setdefault((name, problem), {"calls": 0})
@@ -99,6 +112,9 @@ class _Site:
 
 
 _site = cache(_Site)
+_settled: set[tuple[Operation, bytes | None]] = set()
+"""The problems for which PyTorch need no longer stand in."""
+_MOST_SETTLED = 4096
 
 
 def _fake(text: str, tensors: Sequence[Tensor], sizes: Sequence[Any]) -> list[Tensor]:
@@ -109,10 +125,30 @@ def _fake(text: str, tensors: Sequence[Tensor], sizes: Sequence[Any]) -> list[Te
 
 def _real(text: str, tensors: Sequence[Tensor], sizes: Sequence[int]) -> Any:
     site = _site(text)
+    arguments, allocate = site.arguments(tensors, sizes), partial(_fake, text, tensors, sizes)
+    if site.may_decline and _is_being_tuned(site.operation, arguments, allocate):
+        query, key, value, mask, _, is_causal, scale, is_grouped, _ = arguments
+        theirs = functional.scaled_dot_product_attention(
+            query, key, value, mask, is_causal=is_causal, scale=scale, enable_gqa=is_grouped
+        )
+        return [allocate()[0].copy_(theirs)]
     site.row["calls"] += 1
-    return native.tuning_in_background(
-        launch, site.operation, site.arguments(tensors, sizes), partial(_fake, text, tensors, sizes)
-    )
+    return native.tuning_in_background(launch, site.operation, arguments, allocate)
+
+
+def _is_being_tuned(
+    operation: Operation, arguments: tuple[Any, ...], allocate: Callable[[], list[Tensor]]
+) -> bool:
+    key = operation, native.problem_key(arguments, {}, 0)
+    if key in _settled:
+        return False
+    switches = native.settings().mode in ("tune", "background") and not is_deterministic()
+    if switches and native.plans_if_ready(operation.native, arguments, tuple(allocate())) is None:
+        return True
+    if len(_settled) >= _MOST_SETTLED:
+        _settled.clear()
+    _settled.add(key)
+    return False
 
 
 _library = torch.library.Library("tiletune", "FRAGMENT")

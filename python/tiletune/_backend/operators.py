@@ -48,34 +48,40 @@ def _has_fixed_options(node: Node) -> bool:
     )
 
 
-def _rule(wins: Callable[[Rewriter, Node, Tensor], bool], has_windows: bool = False) -> Rule:
+def _rule(wins: Callable[[Node, Tensor], bool], has_windows: bool = False) -> Rule:
     """An operator that has windows computes its result's sizes, which must not be symbolic."""
 
     def rule(rewriter: Rewriter, node: Node) -> None:
         x = value_of(nodes.source_of(node))
         can_run = _has_fixed_options(node) and (not has_windows or nodes.are_fixed(x.shape[1:]))
-        if can_run and x.ndim > 0 and (rewriter.policy.force or wins(rewriter, node, x)):
+        if can_run and x.ndim > 0 and (rewriter.policy.force or wins(node, x)):
             _take(rewriter, node)
 
     return rule
 
 
-def _pool_wins(rewriter: Rewriter, node: Node, x: Tensor) -> bool:
-    """Inductor's forward pass is as good as ours, and its backward pass is not."""
-    return x.requires_grad and is_large(x) and rewriter.keeps_layout(x)
+def _pool_wins(node: Node, x: Tensor) -> bool:
+    """Inductor is as good as we are, but for the backward pass of windows that overlap."""
+    given = nodes.bind(node, input=None, kernel_size=None, stride=None)
+    sizes, steps = (
+        [*one] if isinstance(one, list | tuple) else [one]
+        for one in nodes.constant([given["kernel_size"], given["stride"] or given["kernel_size"]])
+    )
+    overlap = any(size > step for size, step in zip(sizes * 3, steps * 3, strict=False))
+    return overlap and x.requires_grad and is_large(x) and hint(x.stride(1)) == 1
 
 
-def _sort_wins(_: Rewriter, node: Node, x: Tensor) -> bool:
+def _sort_wins(node: Node, x: Tensor) -> bool:
     dim = nodes.bind(node, input=None, dim=-1)["dim"]
     is_long = isinstance(dim, int) and hint(x.size(dim)) > _LONGEST_FUSED_SORT
     return is_long and is_large(x, _LEAST_SORTED)
 
 
-def _selection_wins(_: Rewriter, node: Node, x: Tensor) -> bool:
+def _selection_wins(node: Node, x: Tensor) -> bool:
     return is_large(x, _LEAST_SORTED)
 
 
-def _scan_wins(_: Rewriter, node: Node, x: Tensor) -> bool:
+def _scan_wins(node: Node, x: Tensor) -> bool:
     users = [*node.users]
     is_alone = nodes.is_in_memory_anyway(nodes.source_of(node)) and nodes.is_needed_in_memory(users)
     return is_large(x) and is_alone
@@ -96,7 +102,7 @@ def _depthwise(rewriter: Rewriter, node: Node) -> None:
 RULES: dict[str, Rule] = {
     **{
         f"{kind}_pool{dims}d": _rule(_pool_wins, has_windows=True)
-        for kind in ("max", "avg", "adaptive_max")
+        for kind in ("max", "avg")
         for dims in (1, 2, 3)
     },
     **dict.fromkeys(("sort", "argsort"), _rule(_sort_wins)),

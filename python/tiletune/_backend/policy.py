@@ -8,7 +8,7 @@ from torch import Tensor
 from tiletune._backend.nodes import hint
 from tiletune._load import native
 
-# With fewer elements a kernel takes a few microseconds, and cannot gain what our call costs the host.
+# With fewer elements, a kernel cannot gain as much as our call costs the host.
 LEAST_ELEMENTS = 1 << 21
 
 
@@ -27,7 +27,7 @@ def is_on_our_device(x: Tensor) -> bool:
 
 
 def is_large(x: Tensor, least: int = LEAST_ELEMENTS) -> bool:
-    return hint(x.numel()) >= least
+    return bool(hint(x.numel()) >= least)
 
 
 def suits_tensor_cores(x: Tensor) -> bool:

@@ -21,7 +21,7 @@ from tiletune._values import describe
 def _imagined(x: Any) -> Any:
     if not isinstance(x, Tensor):
         return x
-    return native.ImaginedTensor(describe(x), x.storage_offset() * x.itemsize)
+    return native.ImaginedTensor(describe(x), int(x.storage_offset()) * x.itemsize)
 
 
 class _CompilingAhead(DispatchMode):
@@ -66,7 +66,7 @@ def rehearse(function: Callable[..., Any], arguments: Sequence[Any], trains: boo
         ):
             stand_ins = tree_map(lambda x: _stand_in(x, trains), arguments)
             leaves = [x for x in tree_leaves(stand_ins) if getattr(x, "requires_grad", False)]
-            with _CompilingAhead():
+            with _CompilingAhead():  # type: ignore[no-untyped-call]
                 results = tree_leaves(function(*stand_ins))
                 if recorded := [y for y in results if y.requires_grad]:
                     gradients = [torch.empty_like(y) for y in recorded]

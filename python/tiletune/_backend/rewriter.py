@@ -31,7 +31,7 @@ def region_function(function: Function) -> Function:
 
 
 def region(name: str, orders: Sequence[Sequence[int] | None], *arguments: Any) -> tuple[Any, ...]:
-    """`orders` has, for any result that must be laid out anew, its dimensions from the outermost."""
+    """`orders` has, for a result that must be laid out anew, its dimensions from the outermost."""
     is_cuda = any(isinstance(x, Tensor) and x.is_cuda for x in arguments)
     with torch.autocast("cuda" if is_cuda else "cpu", enabled=False):
         results = tree_leaves(_REGIONS[name](*arguments))
@@ -50,7 +50,7 @@ def graphs_in(module: GraphModule) -> Iterator[GraphModule]:
         if node.users and all(
             getattr(user.target, "__name__", "") in _TRANSPARENT for user in node.users
         ):
-            yield from graphs_in(module.get_submodule(node.target))
+            yield from graphs_in(getattr(module, node.target))
 
 
 class Use(NamedTuple):

@@ -1,7 +1,8 @@
 """A norm along rows with its neighbours, as one kernel forward and one backward.
 
-The region first adds up its terms, each of which may pass through dropout, and then applies its body
-to the total. The backward pass reads that total and not the terms, so a residual stream is kept once.
+The region first adds up its terms, each of which may pass through dropout, and then applies its
+body to the total. The backward pass reads that total and not the terms, so a residual stream is
+kept once.
 """
 
 import json
@@ -61,7 +62,9 @@ class _RowNorm:
         total, others = inputs[0], inputs[count : count + self._other_count]
         if not self.computes_total:
             return self.body.expression.inline([total, *others])
-        first, *rest = (self._dropped(n, emit("widen", inputs[n]), inputs[-1]) for n in range(count))
+        first, *rest = (
+            self._dropped(n, emit("widen", inputs[n]), inputs[-1]) for n in range(count)
+        )
         total = emit("cast", sum(rest, first), value=self._total_type)
         return [*self.body.expression.inline([total, *others]), total]
 
@@ -110,7 +113,7 @@ _row_norm = cache(_RowNorm)
 
 
 class _Function(torch.autograd.Function):
-    """Inductor removes the clones, which only keep what the program may change from what we keep."""
+    """The clones let the program change tensors that we keep. Inductor removes them."""
 
     @staticmethod
     def forward(context: Any, norm: _RowNorm, *tensors: Tensor) -> Any:

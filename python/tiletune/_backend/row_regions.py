@@ -66,7 +66,7 @@ class _Region:
         )
 
     def _fits(self, node: Node) -> bool:
-        """A sum of whole tensors is a residual connection, where one region ends and the next starts."""
+        """A sum of whole tensors is a residual connection, and so starts the next region."""
         if name_of(node) not in (*nodes.POINTWISE, *_REDUCTIONS) or not nodes.is_tensor(node):
             return False
         sizes = [*value_of(node).shape]
@@ -84,7 +84,7 @@ class _Region:
         )
 
     def _grow_downwards(self) -> None:
-        """Up to the first user that cannot join, so that the region can run in its last node's place."""
+        """It stops at the first user that cannot join, so that all other users come after it."""
         users = {*self._anchor.users}
         while users and self._fits(node := min(users)):
             self.members.add(node)
@@ -133,7 +133,7 @@ class _Region:
 
         def results(*inputs: Symbol) -> list[Symbol]:
             emit = inputs[0].trace.emit
-            values = {
+            values: dict[Node, Any] = {
                 node: emit("widen", x)
                 for node, x in zip([self.total, *self.others], inputs, strict=True)
             }
@@ -176,12 +176,12 @@ def _row_of(anchor: Node) -> Sequence[Any]:
         return tuple(x.shape[-len(sizes) :] if isinstance(sizes, list | tuple) else ())
     if not isinstance(y, Tensor) or y.ndim != x.ndim:
         return ()
-    kept = next((n for n in range(x.ndim, -1, -1) if nodes.are_same(x.shape[:n], y.shape[:n])))
+    kept = next(n for n in range(x.ndim, -1, -1) if nodes.are_same(x.shape[:n], y.shape[:n]))
     return tuple(x.shape[kept:] if nodes.are_same(y.shape[kept:], [1] * (x.ndim - kept)) else ())
 
 
 def _wins(found: _Region, row: Sequence[int]) -> bool:
-    """The gain is in the backward pass, and is less than one more pass over the tensor would cost."""
+    """The gain is in the backward pass, and one more pass over the tensor would undo it."""
     total = value_of(found.total)
     inputs = [x for x, _ in found.terms] + [x for x in found.others if found.is_whole(x)]
     return (
