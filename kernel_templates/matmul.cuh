@@ -74,6 +74,7 @@ __forceinline__ auto finished(const auto& sum, auto tile, int batch, auto epilog
 /// anything whose matrices `copy_async` takes, as a convolution's windows are. `ByWarpgroups`, it
 /// uses Hopper's products, which then run while the next tiles are asked for.
 template <class Config, Precision P, bool ByWarpgroups = false, class A, class B>
+  requires(!Mapped<A>)
 __forceinline__ void multiply(const A& a, const B& b, const auto& y, int steps, int group,
                               auto epilogue) {
   constexpr int rows = Config::rows;

@@ -12,7 +12,10 @@ from torch.utils.checkpoint import checkpoint
 import tiletune
 from support import DEVICE, randn
 
-pytestmark = pytest.mark.usefixtures("fresh_compiler")
+pytestmark = [
+    pytest.mark.usefixtures("fresh_compiler"),
+    pytest.mark.filterwarnings("error:tiletune leaves"),
+]
 
 
 def leaves(*shapes, dtype=torch.float32):

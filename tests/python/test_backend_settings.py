@@ -12,7 +12,10 @@ from torch._dynamo.utils import counters
 import tiletune
 from support import DEVICE, ON_GPU, environment, needs_gpu, randn, run_python
 
-pytestmark = pytest.mark.usefixtures("fresh_compiler")
+pytestmark = [
+    pytest.mark.usefixtures("fresh_compiler"),
+    pytest.mark.filterwarnings("error:tiletune leaves"),
+]
 
 ATTENTION = "scaled_dot_product_attention"
 BOTH_PASSES = {f"{name}{end}" for name in (ATTENTION, "add_norm") for end in ("", "_backward")}
@@ -95,6 +98,15 @@ def test_inductors_options_and_a_users_own_pass_apply():
     assert (len(seen), found) == (1, {"cumsum"})
     with pytest.raises(Exception, match="no_such_option"):
         compiled(lambda x: x + 1, no_such_option=True)(randn(5))
+
+
+def test_a_dynamic_batch_keeps_its_channels_last():
+    function = compiled(lambda x: F.avg_pool2d(x, 3, 1, 1))
+    x = randn(3, 4, 5, 5).contiguous(memory_format=torch.channels_last)
+    torch._dynamo.mark_dynamic(x, 0)
+    with regions_run() as found:
+        torch.testing.assert_close(function(x), F.avg_pool2d(x, 3, 1, 1), check_stride=True)
+    assert found == {"avg_pool2d"}
 
 
 def test_transforms_stay_with_inductor():

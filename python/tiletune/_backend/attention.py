@@ -77,7 +77,8 @@ def _take(rewriter: Rewriter, node: Node) -> None:
         _before_repeats(rewriter, x, node) for x in (key, value)
     )
     copying: list[Node] = []
-    if of_keys and of_values and value_of(few_keys).size(1) == value_of(few_values).size(1):
+    are_repeated = of_keys and of_values and query not in (key, value)
+    if are_repeated and value_of(few_keys).size(1) == value_of(few_values).size(1):
         key, value, copying, is_grouped = few_keys, few_values, [*{*of_keys, *of_values}], True
     arguments = query, key, value, mask, chance, is_causal, scale, is_grouped
     rewriter.replace(node, attention, result.dtype, *arguments, also=copying)

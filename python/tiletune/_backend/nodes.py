@@ -146,7 +146,8 @@ def is_fresh(node: Any) -> bool:
 
 def product_type(user: Node) -> torch.dtype | None:
     """The type of the products that the node is, or that alone read it as a view."""
-    if name_of(user) in PRODUCTS and "out" not in user.kwargs:
+    has_own_type = any(isinstance(x, torch.dtype) for x in (*user.args, *user.kwargs.values()))
+    if name_of(user) in PRODUCTS and "out" not in user.kwargs and not has_own_type:
         dtype: torch.dtype = value_of(user).dtype
         return dtype
     types = {*map(product_type, user.users)} if name_of(user) in RESHAPES else set()
@@ -161,10 +162,9 @@ def is_needed_in_memory(users: Sequence[Node]) -> bool:
 
 
 def takes_any_strides(node: Node) -> bool:
-    """Whether the graph would run just the same if this tensor had other strides."""
+    """Whether only products read the tensor, through steps that would suit any other strides."""
     return all(
-        name_of(user) in ("contiguous", *PRODUCTS)
+        (name_of(user) in ("contiguous", *PRODUCTS) and product_type(user) is not None)
         or (name_of(user) in ("transpose", "permute", "reshape") and takes_any_strides(user))
-        or (name_of(user) == "reshape" and not _shares_memory(user))
         for user in node.users
     )

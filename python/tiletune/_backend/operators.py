@@ -14,6 +14,7 @@ from tiletune._backend.nodes import hint, value_of
 from tiletune._backend.policy import is_large
 from tiletune._backend.rewriter import Rewriter, Rule, region_function
 from tiletune._load import native
+from tiletune._torch_private import tree_map
 
 # Inductor sorts lines up to this long itself, fused with their neighbours.
 _LONGEST_FUSED_SORT = 512
@@ -26,10 +27,12 @@ def whole_operator(
     name: str, dtype: torch.dtype | None, options: dict[str, Any], *arguments: Any
 ) -> Any:
     """`dtype` is that to which autocast would lower the tensors."""
-    lowered = [x.to(dtype) if dtype and isinstance(x, Tensor) else x for x in arguments]
+    arguments, options = tree_map(
+        lambda x: x.to(dtype) if dtype and isinstance(x, Tensor) else x, (arguments, options)
+    )
     try:
-        return getattr(tiletune, name)(*lowered, **options)
-    except TypeError as error:  # PyTorch has spellings that we lack.
+        return getattr(tiletune, name)(*arguments, **options)
+    except (TypeError, RuntimeError) as error:  # PyTorch has spellings that we lack.
         raise native.Error(f"{name}: {error}") from error
 
 

@@ -1,6 +1,7 @@
 """Replaces nodes of Dynamo's graph with calls of `region`, which AOTAutograd then traces."""
 
 import operator
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -22,6 +23,9 @@ Rule = Callable[["Rewriter", Node], object]
 _REGIONS: dict[str, Callable[..., Any]] = {}
 # The graphs that these call run just as if they stood in the caller's.
 _TRANSPARENT = ("tag_activation_checkpoint", "wrap_activation_checkpoint", "invoke_subgraph")
+# These start vmap, the transforms of torch.func and forward-mode autograd, which a region's
+# backward pass does not serve.
+_TRANSFORMS = ("_increment_nesting", "enter_dual_level", "make_dual")
 
 
 def region_function(function: Function) -> Function:
@@ -32,7 +36,7 @@ def region_function(function: Function) -> Function:
 
 def region(name: str, orders: Sequence[Sequence[int] | None], *arguments: Any) -> tuple[Any, ...]:
     """`orders` has, for a result that must be laid out anew, its dimensions from the outermost."""
-    is_cuda = any(isinstance(x, Tensor) and x.is_cuda for x in arguments)
+    is_cuda = any(isinstance(x, Tensor) and x.is_cuda for x in tree_leaves(arguments))
     with torch.autocast("cuda" if is_cuda else "cpu", enabled=False):
         results = tree_leaves(_REGIONS[name](*arguments))
     for number, order in enumerate(orders):
@@ -43,8 +47,9 @@ def region(name: str, orders: Sequence[Sequence[int] | None], *arguments: Any) -
 
 
 def graphs_in(module: GraphModule) -> Iterator[GraphModule]:
-    if any("dual" in str(node.target) for node in module.graph.nodes if node.op == "call_function"):
-        return  # Forward-mode autograd cannot follow our operators.
+    names = [getattr(node.target, "__name__", "") for node in module.graph.nodes]
+    if any(name.endswith(_TRANSFORMS) for name in names):
+        return
     yield module
     for node in module.graph.find_nodes(op="get_attr"):
         if node.users and all(
@@ -76,8 +81,12 @@ class Rewriter:
 
     def apply(self, rules: Mapping[str, Rule]) -> None:
         """Offers each node to the rule that has its name."""
+        since_mode_change: set[Node] = set()
         for node in list(self._graph.nodes):
-            self._simplify(node)
+            if node.op == "call_function" and not name_of(node):
+                since_mode_change.clear()
+            self._simplify(node, since_mode_change)
+            since_mode_change.add(node)
         stretch = 0
         for node in self._graph.nodes:
             stretch += nodes.is_barrier(node)
@@ -86,7 +95,10 @@ class Rewriter:
         for node in sorted(self._graph.nodes, key=lambda one: name_of(one) != "cross_entropy"):
             rule = rules.get(name_of(node))
             if rule and node not in self._erased and self._can_run(node):
-                rule(self, node)
+                try:
+                    rule(self, node)
+                except Exception as error:  # Inductor can still compile it.
+                    warnings.warn(f"tiletune leaves {node} to Inductor: {error!r}", stacklevel=1)
         self._module.recompile()
 
     def may_move(self, node: Node, to: Node) -> bool:
@@ -172,17 +184,18 @@ class Rewriter:
         return (
             bool(inputs and node.users)
             and not nodes.is_barrier(node)
+            and all(hint(value_of(x).numel()) for x in inputs)
             and all(nodes.is_tensor(x) and is_on_our_device(value_of(x)) for x in inputs)
         )
 
-    def _simplify(self, node: Node) -> None:
+    def _simplify(self, node: Node, recent: set[Node]) -> None:
         """Takes out what would only hide a pattern: a call that does nothing, and work in place on
-        a tensor that nothing else sees."""
+        a tensor that nothing else sees. `no_grad` has not begun since the `recent` nodes."""
         name, source = name_of(node), nodes.source_of(node)
         if not (name and nodes.is_tensor(node) and nodes.is_tensor(source)):
             return
         if nodes.is_barrier(node):
-            if len(source.users) == 1 and nodes.is_fresh(source):
+            if source in recent and len(source.users) == 1 and nodes.is_fresh(source):
                 self._take_out_of_place(node, value_of(source))
         elif (name in nodes.CASTS and value_of(node) is value_of(source)) or (
             name == "dropout" and nodes.chance_of(node, fixes=False) == 0

@@ -34,6 +34,8 @@ class Recipe(NamedTuple):
     """For each of the region's results, which of the body's it is. The total counts as the last.
     Products that read the same one each get their own, so that their gradients come apart, and
     are added inside our kernel."""
+    constants: Sequence[int]
+    """The results that need no gradient."""
 
     def text(self) -> str:
         return json.dumps(self)
@@ -43,7 +45,7 @@ class _RowNorm:
     """Its programs take their own tensors, then the body's other ones, and then any seed."""
 
     def __init__(self, text: str) -> None:
-        body, terms, self._total_type, self.results = json.loads(text)
+        body, terms, self._total_type, self.results, self.constants = json.loads(text)
         self.body = Program(Expression.parse(body))
         self.terms = [Term(*term) for term in terms]
         self.draws = any(term.chance for term in self.terms)
@@ -84,16 +86,15 @@ class _RowNorm:
             for result, grad in zip(given, inputs, strict=False):
                 wide, number = emit("widen", grad), self.results[result]
                 sums[number] = sums[number] + wide if number in sums else wide
-            passed_on = sums.pop(self.body.result_count, None)
+            passed_on = [sums.pop(own)] if (own := self.body.result_count) in sums else []
 
             def keep_wide(op: str, operands: list[Symbol], _: Any) -> Symbol | None:
                 return operands[0] if op == "gradient_for" and operands[1] is total else None
 
             of_body = [0, *(slot - count + 1 for slot in wanted if slot >= count)]
-            grad, *of_others = self.body.pulled_back(
-                [total, *others], sums, of_body, is_wide, keep_wide
-            )
-            grad = grad if passed_on is None else grad + passed_on
+            inner = [total, *others], sums, of_body, is_wide, keep_wide
+            grad, *of_others = self.body.pulled_back(*inner) if sums else passed_on
+            grad = sum(passed_on, grad) if sums else grad
             found = [
                 emit("cast", self._dropped(slot, grad, inputs[-1]), value=self.terms[slot].dtype)
                 for slot in wanted
@@ -112,6 +113,11 @@ class _RowNorm:
 _row_norm = cache(_RowNorm)
 
 
+def _in_shape(gradient: Tensor, shape: torch.Size) -> Tensor:
+    """One that is zero may have only an element for each row."""
+    return gradient.expand(torch.broadcast_shapes(gradient.shape, shape)).sum_to_size(shape)
+
+
 class _Function(torch.autograd.Function):
     """The clones let the program change tensors that we keep. Inductor removes them."""
 
@@ -122,23 +128,25 @@ class _Function(torch.autograd.Function):
         context.save_for_backward(*(x.clone() for x in (total, *tensors[len(norm.terms) :])))
         context.norm, context.shapes = norm, [x.shape for x in tensors]
         context.set_materialize_grads(False)
-        return tuple(outputs[number].clone() for number in norm.results)
+        results = tuple(outputs[number].clone() for number in norm.results)
+        context.mark_non_differentiable(*(results[number] for number in norm.constants))
+        return results
 
     @staticmethod
     def backward(context: Any, *incoming: Tensor | None) -> Any:
         norm, kept, needs = context.norm, context.saved_tensors, context.needs_input_grad[1:]
-        # The body needs a gradient to pull back, even where only the total has one.
-        given = {
-            number: torch.zeros_like(kept[0]) if grad is None else grad
-            for number, grad in enumerate(incoming)
-            if grad is not None or number == 0
-        }
-        wanted = tuple(slot for slot, is_needed in enumerate(needs) if is_needed)
+        given = {number: grad for number, grad in enumerate(incoming) if grad is not None}
+        # If only the total has a gradient, the body's other tensors get none.
+        reaches_body = any(norm.results[number] < norm.body.result_count for number in given)
+        reached = len(needs) if reaches_body else len(norm.terms) if given else 0
+        wanted = tuple(slot for slot in range(reached) if needs[slot])
+        if not wanted:
+            return (None,) * (1 + len(needs))
         is_wide = any(x.dtype == torch.float64 for x in kept)
         program, places = norm.backward(tuple(given), wanted, is_wide)
         outputs = program.results_of((*given.values(), *kept))
         found = {
-            slot: outputs[place].sum_to_size(context.shapes[slot])
+            slot: _in_shape(outputs[place], context.shapes[slot])
             for slot, place in zip(wanted, places, strict=True)
         }
         return None, *map(found.get, range(len(needs)))

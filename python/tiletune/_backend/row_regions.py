@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_arg
 
 from tiletune._backend import nodes
@@ -78,10 +79,20 @@ class _Region:
         tensors = [x for x in node.all_input_nodes if isinstance(value_of(x), Tensor)]
         return (
             has_rows
+            and all(self._is_constant(x, node) for x in node.all_input_nodes if x not in tensors)
             and not self._is_sum(node)
             and self._rewriter.may_move(node, self._anchor)
             and all(nodes.is_tensor(x) and is_on_our_device(value_of(x)) for x in (node, *tensors))
         )
+
+    def _is_constant(self, number: Node, user: Node) -> bool:
+        """With dynamic shapes every float is symbolic. One that meets a row's statistics is an
+        epsilon, and will not change."""
+        value = value_of(number)
+        if isinstance(value, torch.SymFloat):
+            is_given = name_of(number) == "item" and not has_free_unbacked_symbols(value)
+            return is_given and not self.is_whole(user)
+        return hint(value) is not None and nodes.are_fixed([value])
 
     def _grow_downwards(self) -> None:
         """It stops at the first user that cannot join, so that all other users come after it."""
@@ -227,7 +238,8 @@ def _take(rewriter: Rewriter, anchor: Node) -> None:
     except (native.Error, TypeError):
         return
     terms = [Term(dtype_name(value_of(x).dtype), chance) for x, chance in found.terms]
-    recipe = Recipe(body.text(), terms, dtype_name(value_of(found.total).dtype), results)
+    constants = [n for n, use in enumerate(uses) if not value_of(use.node).requires_grad]
+    recipe = Recipe(body.text(), terms, dtype_name(value_of(found.total).dtype), results, constants)
     tensors = [*(x for x, _ in found.terms), *found.others]
     rewriter.replace_all(uses, [*found.members], row_norm, recipe.text(), *tensors)
 

@@ -99,14 +99,26 @@ def _layouts(
 
 def _with_numbers(argument: Any, number: Callable[[Any], int]) -> Any:
     if isinstance(argument, Tensor):
-        return argument.dtype, [*map(number, argument.shape)], _ranks_of(argument.stride())
+        sizes = [*map(number, argument.shape)]
+        return argument.dtype, sizes, _dense_strides(sizes, _ranks_of(argument.stride()))
     if isinstance(argument, (list, tuple)):
         return [*map(number, argument)]
     return number(argument) if isinstance(argument, SymInt) else argument
 
 
+def _dense_strides(sizes: Sequence[int], ranks: Sequence[int]) -> list[int]:
+    """Strides in that order, as a rule that looks for channels-last needs them."""
+    strides, reach = [0] * len(sizes), 1
+    for rank in sorted({*ranks} - {0}):
+        dims = [dim for dim, own in enumerate(ranks) if own == rank]
+        for dim in dims:
+            strides[dim] = reach
+        reach *= max(2, *(sizes[dim] for dim in dims))
+    return strides
+
+
 def _ranks_of(strides: Sequence[Any]) -> list[int]:
-    """Small numbers that are in the same order as the strides, which is all that a rule may use."""
+    """Small numbers that are in the same order as the strides, and 0 where those are."""
     if any(isinstance(stride, SymInt) and stride.node.hint is None for stride in strides):
         # They depend on data, so nothing can be guarded. They are products of sizes.
         formulas = [_formula(stride) for stride in strides]
