@@ -17,6 +17,10 @@ def compiled(function, dynamic=None, **options):
     return torch.compile(function, backend="tiletune", dynamic=dynamic, options=options)
 
 
+def compiled_calls():
+    return [row for row in tiletune.replacements() if row["status"] == "compiled"]
+
+
 @contextmanager
 def regions_run():
     """Gives a set, which is filled in at the end with the names of our kernels that graphs ran."""
@@ -24,8 +28,7 @@ def regions_run():
         row["calls"] = 0
     found = set()
     yield found
-    rows = [row for row in tiletune.replacements() if row["status"] == "compiled"]
-    found |= {row["operator"].partition("::")[2] for row in rows}
+    found |= {row["operator"].partition("::")[2] for row in compiled_calls()}
 
 
 def step(function, inputs):

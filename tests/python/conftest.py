@@ -18,7 +18,12 @@ def shared_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def default_plans(shared_cache):
     """Most tests are of results and not of tuning, so they run default plans and share binaries."""
-    tiletune.configure(cache=shared_cache, device="cuda" if ON_GPU else "emulator", mode="default")
+    tiletune.configure(
+        cache=shared_cache,
+        device="cuda" if ON_GPU else "emulator",
+        mode="default",
+        max_candidates=0,
+    )
 
 
 @pytest.fixture

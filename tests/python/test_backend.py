@@ -5,11 +5,10 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from backend_support import FORCE, assert_agrees, compiled, regions_run
+from backend_support import FORCE, assert_agrees, compiled, compiled_calls, regions_run
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-import tiletune
 from support import DEVICE, randn
 
 pytestmark = [
@@ -35,7 +34,7 @@ def test_a_norm_that_is_spelled_out_takes_its_residual_and_the_gradients_of_its_
 
     inputs = leaves((2, 5, 16), (2, 5, 16), (16,), (16, 16), (16, 16))
     assert assert_agrees(block, *inputs) == {"add_norm", "add_norm_backward"}
-    backward = [row for row in tiletune.replacements() if "backward" in row["operator"]]
+    backward = [row for row in compiled_calls() if "backward" in row["operator"]]
     # The gradients from two products and from the residual stream, and the total. No term is kept.
     assert backward[0]["problem"].count("[2, 5, 16]") == 4
 
@@ -122,7 +121,7 @@ def test_attention_reads_grouped_keys_where_they_are():
     mask = torch.ones(9, 9, dtype=torch.bool, device=DEVICE).tril()
     name = "scaled_dot_product_attention"
     assert assert_agrees(block, *inputs, mask) == {name, f"{name}_backward"}
-    assert all("[2, 2, 9, 16]" in row["problem"] for row in tiletune.replacements())
+    assert all("[2, 2, 9, 16]" in row["problem"] for row in compiled_calls())
 
 
 @pytest.mark.parametrize(
@@ -142,7 +141,7 @@ def test_cross_entropy_takes_the_cast_and_leaves_returned_logits_alone(options):
     target = torch.tensor([[1, 3, 10], [0, 3, 7]], device=DEVICE)
     found = assert_agrees(head, *leaves((2, 4, 8), (11, 8)), target)
     assert found == {"cross_entropy"}
-    assert tiletune.replacements()[0]["problem"].startswith("float32[2, 11, 3]")
+    assert compiled_calls()[0]["problem"].startswith("float32[2, 11, 3]")
 
 
 def test_cross_entropy_takes_the_product_where_nothing_else_uses_the_logits():
@@ -202,7 +201,7 @@ def test_the_products_of_a_gradient_with_ragged_rows_share_one_aligned_copy():
         pytest.skip("products are taken only on Hopper")
     inputs = leaves((24, 16), (13, 16), dtype=torch.float16)
     assert assert_agrees(F.linear, *inputs, tolerance=2e-2) == {"matmul"}
-    assert sum(row["calls"] for row in tiletune.replacements()) == 2
+    assert sum(row["calls"] for row in compiled_calls()) == 2
 
 
 def test_a_region_that_we_cannot_run_stays_with_inductor():

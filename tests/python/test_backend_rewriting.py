@@ -5,9 +5,9 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
+from backend_support import compiled, step
 from torch._dynamo.utils import counters
 
-from backend_support import compiled, step
 from support import randn
 from tiletune._backend import inductor
 from tiletune._backend.rewriter import region

@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from backend_support import FORCE, assert_agrees, compiled, regions_run, step
+from backend_support import FORCE, assert_agrees, compiled, compiled_calls, regions_run, step
 from torch import nn
 from torch._dynamo.utils import counters
 
@@ -67,7 +67,7 @@ def test_under_autocast_a_norm_writes_the_type_of_its_product():
 
     x = randn(2, 5, 32, requires_grad=True)
     assert assert_agrees(forward, x, tolerance=0.05) >= BOTH_PASSES | {"cumsum"}
-    (row,) = [row for row in tiletune.replacements() if row["operator"].endswith("norm_backward")]
+    (row,) = [row for row in compiled_calls() if row["operator"].endswith("norm_backward")]
     assert row["problem"].startswith("bfloat16[2, 5, 32], float32[2, 5, 32]")
 
 
@@ -179,5 +179,5 @@ def test_a_cuda_graph_replays_our_kernels_with_new_masks():
             torch.testing.assert_close(got, *torch.autograd.grad(expected, x), atol=1e-3, rtol=1e-3)
     assert "dropout_add_layer_norm" in found
     assert counters["inductor"]["cudagraph_skips"] == skips
-    assert max(row["calls"] for row in tiletune.replacements()) < 5
+    assert max(row["calls"] for row in compiled_calls()) < 5
     assert not torch.equal(masks[-1], masks[-2])

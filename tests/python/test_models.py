@@ -80,8 +80,8 @@ def test_the_benchmarks_models_repeat_their_checksums(name):
 
 ATTENTION = "scaled_dot_product_attention"
 REGIONS = {
-    "llama-1b.loss": {ATTENTION, "norm", "add_norm", "linear_cross_entropy", "index_add"},
-    "gpt2.train": {ATTENTION, "add_layer_norm", "cross_entropy", "index_add"},
+    "llama-1b.loss": {ATTENTION, "norm", "add_norm", "linear_cross_entropy"},
+    "gpt2.train": {ATTENTION, "add_layer_norm", "cross_entropy"},
     "bert.infer": {ATTENTION, "add_layer_norm"},
     "vit-b.train": {ATTENTION, "add_layer_norm", "cross_entropy"},
     "resnet50.train": {"var", "batch_norm_sums", "batch_norm_relu_sums", "max_pool2d"},

@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from tiletune._program import ELEMENTWISE
 from tiletune._torch_private import is_plain_fake
 
-_MODULES = ("torch", "torch.nn.functional", "torch._C._nn", "_operator")
+_MODULES = ("torch", "torch.nn.functional", torch.nn.functional.linear.__module__, "_operator")
 
 IS_OURS = "is_tiletune_region"
 """The key that marks a region in the `meta` of its node."""
