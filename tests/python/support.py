@@ -1,4 +1,5 @@
 import os
+import random
 import subprocess
 import sys
 import textwrap
@@ -24,8 +25,13 @@ def randn(*shape, dtype=torch.float32, seed=0, requires_grad=False):
 
 
 def sample_inputs(op, dtype, requires_grad=False):
-    """An OpInfo's own method of this name searches the stack at each call, which is slow."""
-    return op.sample_inputs_func(op, DEVICE, dtype, requires_grad)
+    """An OpInfo's own method of this name searches the stack at each call, which is slow.
+
+    The max pools have a thousand samples, and most are a compilation. So each type gets a seeded
+    few of those, unless TILETUNE_ALL_SAMPLES is 1."""
+    samples = list(op.sample_inputs_func(op, DEVICE, dtype, requires_grad))
+    is_cut = len(samples) > 500 and os.environ.get("TILETUNE_ALL_SAMPLES") != "1"
+    return random.Random(str(dtype)).sample(samples, 20) if is_cut else samples
 
 
 def tensor(values, dtype=torch.float32):

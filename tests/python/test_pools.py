@@ -41,7 +41,8 @@ def assert_follows_pytorch(call, *tensors):
         got[0].ndim == 4
         and min(*got[0].shape[1:], *(size for x in tensors for size in x.shape[1:])) > 1
     ):
-        assert got[0].stride() == expected[0].stride()
+        # On a GPU, PyTorch's depthwise kernel for float64 loses the layout.
+        assert got[0].stride() == call(F, *(x.cpu() for x in tensors)).stride()
 
 
 def test_no_window_starts_in_the_right_padding():
