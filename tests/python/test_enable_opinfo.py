@@ -17,7 +17,7 @@ from tiletune._takeover.services import services
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
 DTYPES += [torch.int64, torch.int32, torch.uint8, torch.bool]
-RUN_ALL = ON_GPU or os.environ.get("TILETUNE_ALL_SAMPLES") == "1"
+RUN_ALL = os.environ.get("TILETUNE_ALL_SAMPLES", str(int(ON_GPU))) == "1"
 SHARE = 1
 ATTENTION = "scaled_dot_product_attention"
 

@@ -24,8 +24,8 @@ DTYPES = [
     torch.bool,
 ]
 # Every layout and type is a compilation, so the emulator runs a seeded few of each operator's
-# samples. Set TILETUNE_ALL_SAMPLES=1 to run them all there too.
-RUN_ALL = ON_GPU or os.environ.get("TILETUNE_ALL_SAMPLES") == "1"
+# samples. Set TILETUNE_ALL_SAMPLES=1 to run them all there too, or to 0 for the few on a GPU.
+RUN_ALL = os.environ.get("TILETUNE_ALL_SAMPLES", str(int(ON_GPU))) == "1"
 SHARE = 2
 GRADIENT_SHARE = 1
 
