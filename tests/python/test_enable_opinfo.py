@@ -137,6 +137,9 @@ def trials_of(family):
     for op in infos_of(family):
         for dtype in (dtype for dtype in DTYPES if dtype in op.supported_dtypes(DEVICE)):
             for sample in sample_inputs(op, dtype):
+                # On a GPU, PyTorch's own renormalising of a row that is picked twice has a race.
+                if ON_GPU and "max_norm" in sample.kwargs:
+                    continue
                 variants = [sample, sample.noncontiguous()]
                 if scales := sample.kwargs.keys() & {"alpha", "beta"}:
                     # Elementwise calls with these are left to PyTorch.
