@@ -144,6 +144,7 @@ def host_table(results: Results) -> Table:
             *(_number(case["first_call_s"].get(name)) for name in ("tiletune", "compile")),
         ]
         for case in _timed(results)
+        if "host_us" in case
     ]
 
 
@@ -155,7 +156,7 @@ def _summary(results: Results) -> list[str]:
         1 / statistics.geometric_mean(_ratio(case, against) or 0 for case in targeted)
         for against in ("eager", "peer")
     )
-    first_call = statistics.median(case["first_call_s"]["tiletune"] for case in targeted)
+    first_call = statistics.median(case["first_call_s"]["tiletune"] for case in targeted if "first_call_s" in case)
     held = sum(_verdict(case).endswith("holds") for case in targeted)
     return [
         f"Of {len(targeted)} cases with a target, {held} hold. In geometric mean, tiletune is "

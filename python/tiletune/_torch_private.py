@@ -121,6 +121,8 @@ def hide_from_dynamo(function: Callable[..., Any]) -> None:
 # The rest serves the back end of torch.compile, which also uses what _backend/inductor.py names.
 
 DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
+scale_each = torch._foreach_mul_
+add_to_each = torch._foreach_add_
 tree_leaves = torch.utils._pytree.tree_leaves
 tree_map = torch.utils._pytree.tree_map
 symbolic_dispatch = torch._C._EnablePythonDispatcher

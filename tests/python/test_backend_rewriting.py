@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from backend_support import compiled, step
 from torch._dynamo.utils import counters
 
-from support import randn
+from support import DEVICE, randn
 from tiletune._backend import inductor
 from tiletune._backend.rewriter import region
 
@@ -131,6 +131,22 @@ def test_channels_stay_last_in_a_batch_of_any_size(regions):
         torch.testing.assert_close(step(function, [x]), step(pool, [x]), check_stride=True)
         counts.append(len(regions))
     assert counts == [1, 2, 2]
+
+
+@pytest.mark.parametrize("uses", [1, 2])
+def test_running_statistics_change_once_for_each_use(uses, regions):
+    def forward(norm, x):
+        for _ in range(uses):
+            x = F.relu(norm(x)) + 1
+        return x
+
+    norms = [torch.nn.BatchNorm1d(4, momentum=0.3).to(DEVICE, torch.float64) for _ in range(2)]
+    function = compiled(forward, dynamic=True)
+    for length in (3, 5):
+        (x,) = leaves((2, 4, length))
+        torch.testing.assert_close(function(norms[0], x), forward(norms[1], x))
+    torch.testing.assert_close(*(norm.state_dict() for norm in norms))
+    assert set(regions) == ({"channel_norm", "update_running"} if uses == 1 else set())
 
 
 STEPS = [

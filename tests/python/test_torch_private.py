@@ -212,3 +212,10 @@ def test_what_the_back_end_asks_of_fake_tensors_and_modes():
     assert mode.calls == 2
     assert private.is_plain_fake(torch._subclasses.FakeTensorMode().from_tensor(x))
     assert not private.is_plain_fake(x)
+
+
+def test_many_tensors_change_in_one_call():
+    tensors = [torch.ones(2), torch.ones(3, dtype=torch.bfloat16)]
+    private.scale_each(tensors, 0.5)
+    private.add_to_each(tensors, [torch.ones(2), torch.ones(3)])
+    assert [x.tolist() for x in tensors] == [[1.5] * 2, [1.5] * 3]

@@ -16,10 +16,11 @@ from torch.nn import functional
 from tiletune._backend import nodes
 from tiletune._backend.nodes import name_of, value_of
 from tiletune._backend.policy import is_large
-from tiletune._backend.rewriter import Rewriter, Rule, region_function
+from tiletune._backend.rewriter import Rewriter, Rule, Use, region_function
 from tiletune._channel_norms import MOMENTS, Norm
 from tiletune._expression import Symbol, trace
 from tiletune._program import Program
+from tiletune._torch_private import add_to_each, scale_each
 
 _ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "silu", "hardswish", "sigmoid", "tanh")
 Activation = tuple[str, tuple[Any, ...], tuple[tuple[str, Any], ...]]
@@ -34,19 +35,22 @@ def _activate(activation: Activation | None, y: Any) -> Any:
 
 
 @cache
-def _summing(name: str, activation: Activation | None, dims: int, is_wide: bool) -> Program:
-    """For each line, the sums of the normalised tensor's gradient, and of that times x - centre."""
+def _summing(norm: Norm, activation: Activation | None, dims: int, is_wide: bool) -> Program:
+    """For each line, the gradients of the bias and of the weight."""
 
-    def sums(grad: Symbol, x: Symbol, centre: Symbol, gain: Symbol, bias: Symbol) -> list[Symbol]:
+    def sums(grad: Symbol, x: Symbol, *of_lines: Symbol) -> list[Symbol]:
         emit = x.trace.emit
-        grad, centred = emit("widen", grad), emit("widen", x) - centre
+        centre, variance, weight, bias = of_lines
+        grad = emit("widen", grad)
+        normal = (emit("widen", x) - centre) * emit("rsqrt", variance + norm.eps)
         if activation is not None:
-            forward = Program(trace(name, 1, lambda y: [_activate(activation, y)]))
-            (grad,) = forward.pulled_back([centred * gain + bias], {0: grad}, [0], is_wide)
-        totals = [emit("sum", terms, value=dims) for terms in (grad, grad * centred)]
+            forward = Program(trace(norm.name, 1, lambda y: [_activate(activation, y)]))
+            (grad,) = forward.pulled_back([normal * weight + bias], {0: grad}, [0], is_wide)
+        totals = [emit("sum", terms, value=dims) for terms in (grad, grad * normal)]
         return [emit("drop_dims", total, value=dims) for total in totals]
 
-    return Program(trace(f"{name}_{activation[0]}_sums" if activation else f"{name}_sums", 5, sums))
+    name = "_".join([norm.name, *(activation or ())[:1], "sums"])
+    return Program(trace(name, 6, sums))
 
 
 def _spread(of_lines: Tensor, x: Tensor) -> Tensor:
@@ -62,64 +66,75 @@ def _group_means(of_lines: Tensor, groups: int | None) -> Any:
 
 
 class _Normalise(torch.autograd.Function):
+    """A kernel for the lines' own arithmetic would cost the host as much as one for the tensor. So
+    our kernel reads only what is stored anyway, and Inductor does the rest inside its passes."""
+
     @staticmethod
-    def forward(context: Any, options: Any, *tensors: Tensor) -> Any:
-        x, centres, rstds, weight, bias = tensors
-        _, activation, dtype = context.options = options
-        gains = rstds * weight
-        context.save_for_backward(*tensors, gains)
-        normal = (x - _spread(centres, x)) * _spread(gains, x) + _spread(bias, x)
-        return _activate(activation, normal).to(dtype)
+    def forward(context: Any, options: Any, x: Tensor, *of_lines: Tensor) -> Any:
+        norm, activation, dtype = context.options = options
+        context.save_for_backward(x, *of_lines)
+        centre, variance, weight, bias = (_spread(one, x) for one in of_lines)
+        normal = (x - centre) * (variance + norm.eps).rsqrt()
+        return _activate(activation, normal * weight + bias).to(dtype)
 
     @staticmethod
     def backward(context: Any, grad: Tensor) -> Any:
-        x, centres, rstds, weight, bias, gains = context.saved_tensors
+        x, *of_lines = context.saved_tensors
         norm, activation, _ = context.options
-        centre, gain, shift = (_spread(one, x) for one in (centres, gains, bias))
+        centres, _, weights, _ = of_lines
 
         # This comes first, so that Inductor has stored the gradient, and reads it below.
-        operands = [grad, x, centre, gain, shift]
+        operands = [grad, x, *(_spread(one, x) for one in of_lines)]
+        centre, variance, weight, bias = operands[2:]
         if spans_batch := centres.ndim == 1:
             operands = [one[(None,) * (x.ndim - one.ndim)].transpose(0, 1) for one in operands]
-        summing = _summing(norm.name, activation, x.ndim - centres.ndim, x.itemsize == 8)
+        summing = _summing(norm, activation, x.ndim - centres.ndim, x.itemsize == 8)
         drifts, stretches = summing.results_of(tuple(operands))
-        stretches = stretches * rstds
 
-        centred, grad = x - centre, grad.to(centres.dtype)
+        rstd = (variance + norm.eps).rsqrt()
+        normal, grad = (x - centre) * rstd, grad.to(centre.dtype)
         if activation is not None:
             with torch.enable_grad():
-                normal = (centred * gain + shift).detach().requires_grad_()
-                (grad,) = torch.autograd.grad(_activate(activation, normal), normal, grad)
+                inner = (normal * weight + bias).detach().requires_grad_()
+                (grad,) = torch.autograd.grad(_activate(activation, inner), inner, grad)
         share = centres.numel() / x.numel()
-        shifts, slopes = (
-            _group_means(sums * weight, norm.groups) * rstds * share for sums in (drifts, stretches)
+        shift, slope = (
+            _spread(_group_means(sums * weights, norm.groups) * share, x)
+            for sums in (drifts, stretches)
         )
-        grad_x = grad * gain - centred * _spread(slopes * rstds, x)
-        grad_x = (grad_x - _spread(shifts, x)).to(x.dtype)
+        grad_x = ((grad * weight - normal * slope - shift) * rstd).to(x.dtype)
         if not spans_batch:
             stretches, drifts = stretches.sum(0), drifts.sum(0)
         return None, grad_x, None, None, stretches, drifts
 
 
 @region_function
-def channel_norm(options: Any, activation: Any, dtype: torch.dtype, x: Tensor, *others: Any) -> Any:
-    norm = Norm(*options)
-    weight, bias, *running = others
+def channel_norm(options: Any, activation: Any, dtype: torch.dtype, x: Tensor, *affine: Any) -> Any:
+    """It also returns this step's shares of the running mean and variance."""
+    norm, (weight, bias) = Norm(*options), affine
     wide = torch.promote_types(x.dtype, torch.float32)
     dims = [0] * (norm.name == "batch_norm") + [*range(2, x.ndim)]
     variances, means = MOMENTS.call((x.detach(), dims, 0, False, wide))
     centres = _group_means(means, norm.groups)
     if norm.groups is not None:
         variances = _group_means(variances + (means - centres) ** 2, norm.groups)
-    if running[0] is not None:
-        length = x.numel() // means.numel()
-        for kept, own in zip(running, (means, variances * length / (length - 1)), strict=True):
-            own = own if own.ndim == 1 else own.mean(0)
-            kept.copy_(kept * (1 - norm.momentum) + own * norm.momentum)
     weight = means.new_ones(x.size(1)) if weight is None else weight.to(wide)
     bias = means.new_zeros(x.size(1)) if bias is None else bias.to(wide)
-    rstds = (variances + norm.eps).rsqrt()
-    return _Normalise.apply((norm, activation, dtype), x, centres, rstds, weight, bias)  # type: ignore[no-untyped-call]
+    y = _Normalise.apply((norm, activation, dtype), x, centres, variances, weight, bias)  # type: ignore[no-untyped-call]
+    length = x.numel() // means.numel()
+    if means.ndim == 2:
+        means, variances = means.mean(0), variances.mean(0)
+    return y, means * norm.momentum, variances * norm.momentum * length / (length - 1)
+
+
+@region_function
+def update_running(momentum: float, running: list[Tensor], shares: list[Tensor]) -> Any:
+    """Those of all a graph's norms go in one kernel. One for each would cost the host as much as
+    the norms themselves."""
+    with torch.no_grad():
+        scale_each(running, 1 - momentum)
+        add_to_each(running, shares)
+    return ()
 
 
 def _take(rewriter: Rewriter, node: Node) -> None:
@@ -142,19 +157,24 @@ def _take(rewriter: Rewriter, node: Node) -> None:
     if not (rewriter.policy.force or (wins and nodes.is_in_memory_anyway(given["input"]))):
         return
 
-    (user, *more), last, activation = node.users, node, None
-    # The running statistics change at the activation, which is harmless if that comes next.
-    is_next = not more and user is node.next and rewriter.may_move(user, node)
-    if is_next and name_of(user) in _ACTIVATIONS and user.args and user.all_input_nodes == [node]:
-        last, activation = user, (name_of(user), user.args[1:], tuple(user.kwargs.items()))
+    # The running statistics change at the graph's end, so nothing else may see them.
+    running = [given[key] for key in ("running_mean", "running_var") if given.get(key) is not None]
+    if not all(one.op in ("placeholder", "get_attr") and len(one.users) == 1 for one in running):
+        return
+
+    (user, *more), members, activation = node.users, [node], None
+    is_alone = not more and user.args and user.all_input_nodes == [node]
+    if is_alone and name_of(user) in _ACTIVATIONS and rewriter.may_move(user, node):
+        members.append(user)
+        activation = name_of(user), user.args[1:], tuple(user.kwargs.items())
+    last, momentum = members[-1], nodes.constant(momentum)
     norm = nodes.constant([name, given.get("num_groups"), True, momentum, given["eps"]])
-    operands = [
-        given.get(key) for key in ("input", "weight", "bias", "running_mean", "running_var")
-    ]
-    also = [node] if activation else []
-    rewriter.replace(
-        last, channel_norm, norm, activation, value_of(last).dtype, *operands, also=also
-    )
+    arguments = norm, activation, value_of(last).dtype, given["input"], given["weight"], given["bias"]
+    uses = [Use(last, [*last.users]), None, None]
+    if call := rewriter.replace_all(uses, members, channel_norm, *arguments):
+        for number, statistic in enumerate(running, 1):
+            share = rewriter.result_of(call, number, like=statistic)
+            rewriter.defer(update_running, momentum, statistic, share)
 
 
 RULES: dict[str, Rule] = dict.fromkeys(("batch_norm", "instance_norm", "group_norm"), _take)

@@ -75,6 +75,7 @@ class Rewriter:
         self.policy = policy
         self._module, self._graph = module, module.graph
         self._rehearsed: dict[str, Any] = {}
+        self._deferred: dict[tuple[str, Any], list[tuple[Node, ...]]] = {}
         self._erased: set[Node] = set()
         self._stretches: dict[Node, int] = {}
         self._has_convolution = any(name_of(node) == "conv2d" for node in self._graph.nodes)
@@ -99,7 +100,17 @@ class Rewriter:
                     rule(self, node)
                 except Exception as error:  # Inductor can still compile it.
                     warnings.warn(f"tiletune leaves {node} to Inductor: {error!r}", stacklevel=1)
+        end = self._graph.output_node()
+        for (name, setting), calls in self._deferred.items():
+            self._add(end, region, (name, [], setting, *map(list, zip(*calls, strict=True))), end)
         self._module.recompile()
+
+    def defer(self, function: Callable[..., Any], setting: Any, *tensors: Node) -> None:
+        """At the graph's end, `function` is called once for each setting, with lists of tensors."""
+        self._deferred.setdefault((function.__name__, setting), []).append(tensors)
+
+    def result_of(self, call: Node, number: int, like: Node) -> Node:
+        return self._add(call.next, operator.getitem, (call, number), like)
 
     def may_move(self, node: Node, to: Node) -> bool:
         """Whether the node's work can wait until `to`, with no tensor or mode changing between."""
@@ -112,18 +123,18 @@ class Rewriter:
 
     def replace(
         self, node: Node, function: Callable[..., Any], *arguments: Any, also: Sequence[Node] = ()
-    ) -> bool:
+    ) -> Node | None:
         """Has a region stand for one node, and `also` for some that only it uses."""
         if isinstance(value_of(node), Tensor):
             return self.replace_all([Use(node, [*node.users])], [node, *also], function, *arguments)
         if any(user.target is not operator.getitem for user in node.users):
-            return False
+            return None
         parts = list(node.users)
         uses = {part.args[1]: Use(part, [*part.users]) for part in parts}
         numbered = [uses.get(number) for number in range(len(value_of(node)))]
-        return len(uses) == len(parts) and self.replace_all(
-            numbered, [node, *parts, *also], function, *arguments, at=node
-        )
+        if len(uses) < len(parts):
+            return None
+        return self.replace_all(numbered, [node, *parts, *also], function, *arguments, at=node)
 
     def replace_all(
         self,
@@ -132,9 +143,9 @@ class Rewriter:
         function: Callable[..., Any],
         *arguments: Any,
         at: Node | None = None,
-    ) -> bool:
-        """The region runs `at` one of its members, by default the last. Returns false, having
-        changed nothing, if we cannot run it."""
+    ) -> Node | None:
+        """The region runs `at` one of its members, by default the last. Returns its node; or None,
+        having changed nothing, if we cannot run it."""
         values = map_arg(arguments, value_of)
         trains = any(value_of(use.node).requires_grad for use in uses if use)
         key = summary_of((function.__name__, trains, values))
@@ -142,7 +153,7 @@ class Rewriter:
             self._rehearsed[key] = rehearse(partial(region, function.__name__, ()), values, trains)
         results = self._rehearsed[key]
         if results is None or len(results) != len(uses):
-            return False
+            return None
 
         orders = []
         for use, result in zip(uses, results, strict=True):
@@ -151,7 +162,7 @@ class Rewriter:
             if [*map(hint, expected.shape)] != [*result.shape] or (
                 expected.dtype != result.dtype and not is_lowered
             ):
-                return False
+                return None
             fits = use is None or _layout(expected) == _layout(result)
             order = sorted(range(result.ndim), key=lambda dim: -hint(expected.stride(dim)))
             orders.append(None if fits or (use and nodes.takes_any_strides(use.node)) else order)
@@ -161,12 +172,12 @@ class Rewriter:
         call.meta["example_value"] = tuple(use and value_of(use.node) for use in uses)
         for number, use in enumerate(uses):
             if use:
-                result = self._add(at, operator.getitem, (call, number), use.node)
+                result = self.result_of(call, number, use.node)
                 for user in use.users:
                     user.replace_input_with(use.node, result)
         for member in sorted(members, reverse=True):
             self._erase(member)
-        return True
+        return call
 
     def _add(self, before: Node, target: Any, args: tuple[Any, ...], like: Node) -> Node:
         with self._graph.inserting_before(before):
