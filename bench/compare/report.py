@@ -156,7 +156,9 @@ def _summary(results: Results) -> list[str]:
         1 / statistics.geometric_mean(_ratio(case, against) or 0 for case in targeted)
         for against in ("eager", "peer")
     )
-    first_call = statistics.median(case["first_call_s"]["tiletune"] for case in targeted if "first_call_s" in case)
+    first_call = statistics.median(
+        case["first_call_s"]["tiletune"] for case in targeted if "first_call_s" in case
+    )
     held = sum(_verdict(case).endswith("holds") for case in targeted)
     return [
         f"Of {len(targeted)} cases with a target, {held} hold. In geometric mean, tiletune is "

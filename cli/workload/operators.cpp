@@ -62,6 +62,9 @@ Invocation bind_record(const Case& workload_case, const ops::Operator& op, bool 
     } else if (parameter.kind == Schema::Kind::last_sizes) {
       const Dims shape = workload_case.inputs.empty() ? Dims{} : workload_case.inputs[0].shape;
       values[slot] = {true, nullptr, shape.empty() ? Dims{} : Dims{shape[shape.size() - 1]}};
+    } else if (parameter.name == "minlength" && !workload_case.inputs.empty() &&
+               workload_case.inputs[0].has_high()) {
+      values[slot] = {.is_present = true, .number = workload_case.inputs[0].amount};
     } else if (parameter.default_text.empty() || (guesses_dim && parameter.name == "dim")) {
       reader.require(std::string(parameter.name));
     }

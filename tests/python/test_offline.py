@@ -190,3 +190,16 @@ def test_compile_shows_each_candidate_with_no_gpu(tmp_path):
     (huge,) = json.loads(compile_(workload, "--only", "huge", "--json").stdout)
     assert len(huge["candidates"]) > 3 and all(one["registers"] > 0 for one in huge["candidates"])
     assert compile_(workload, "--architecture", "ampere").returncode == 2
+
+
+@pytest.mark.parametrize("name", ["layers", "extra"])
+def test_every_case_of_the_benchmark_is_understood(name, tmp_path):
+    """All the cases are checked in order before any runs, so only the last may be refused."""
+    listed = json.loads((ROOT / f"bench/{name}.json").read_text())
+    (file := tmp_path / "all.json").write_text(
+        json.dumps([*listed, {"name": "last", "op": "?", "inputs": []}])
+    )
+    command = [TUNE_OFFLINE, "run", file]
+    result = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    assert result.returncode == 2
+    assert 'case "last": op is "?"' in result.stderr

@@ -169,7 +169,14 @@ def _take(rewriter: Rewriter, node: Node) -> None:
         activation = name_of(user), user.args[1:], tuple(user.kwargs.items())
     last, momentum = members[-1], nodes.constant(momentum)
     norm = nodes.constant([name, given.get("num_groups"), True, momentum, given["eps"]])
-    arguments = norm, activation, value_of(last).dtype, given["input"], given["weight"], given["bias"]
+    arguments = (
+        norm,
+        activation,
+        value_of(last).dtype,
+        given["input"],
+        given["weight"],
+        given["bias"],
+    )
     uses = [Use(last, [*last.users]), None, None]
     if call := rewriter.replace_all(uses, members, channel_norm, *arguments):
         for number, statistic in enumerate(running, 1):
