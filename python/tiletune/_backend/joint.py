@@ -69,7 +69,7 @@ class JointPass:
     def __call__(self, graph: Graph) -> None:
         aligned: dict[Node, Node] = {}
         for node in list(graph.nodes):
-            inputs = [x for x in node.all_input_nodes if isinstance(value_of(x), Tensor)]
+            inputs = nodes.tensor_inputs(node)
             if not all(
                 nodes.is_tensor(x) and is_on_our_device(value_of(x)) for x in (node, *inputs)
             ):

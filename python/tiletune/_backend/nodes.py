@@ -45,6 +45,10 @@ def is_tensor(argument: Any) -> bool:
     return is_plain_fake(x) and all(hint(n) is not None for n in (*x.shape, *x.stride()))
 
 
+def tensor_inputs(node: Node) -> list[Node]:
+    return [x for x in node.all_input_nodes if isinstance(value_of(x), Tensor)]
+
+
 def hint(number: Any) -> Any:
     """What a symbolic size is in this call. Asking adds no guard, and so no recompilation."""
     return number.node.hint if isinstance(number, torch.SymInt) else number
@@ -99,8 +103,7 @@ def source_of(node: Node) -> Any:
 
 
 def returns_its_input(node: Node) -> bool:
-    inputs = [x for x in node.all_input_nodes if isinstance(value_of(x), Tensor)]
-    return any(value_of(node) is value_of(x) for x in inputs)
+    return any(value_of(node) is value_of(x) for x in tensor_inputs(node))
 
 
 def has_inplace_flag(node: Node) -> bool:

@@ -191,7 +191,7 @@ class Rewriter:
         self._erased.add(node)
 
     def _can_run(self, node: Node) -> bool:
-        inputs = [x for x in node.all_input_nodes if isinstance(value_of(x), Tensor)]
+        inputs = nodes.tensor_inputs(node)
         return (
             bool(inputs and node.users)
             and not nodes.is_barrier(node)

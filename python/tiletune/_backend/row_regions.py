@@ -76,7 +76,7 @@ class _Region:
         has_rows = value_of(node).ndim == len(self.shape) and nodes.are_same(
             sizes, self.shape[: max(len(sizes), 1)]
         )
-        tensors = [x for x in node.all_input_nodes if isinstance(value_of(x), Tensor)]
+        tensors = nodes.tensor_inputs(node)
         return (
             has_rows
             and all(self._is_constant(x, node) for x in node.all_input_nodes if x not in tensors)
