@@ -6,7 +6,9 @@
 
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 #include <thread>
+#include <vector>
 
 #include "tuner/basics/errors.h"
 #include "tuner/basics/subprocess.h"
@@ -25,6 +27,16 @@ namespace {
 
 // Long enough for a program's first calls to share one worker. It holds about 0.5 GiB of the GPU.
 constexpr int idle_milliseconds = 10000;
+
+/// Closes the files that our parent left open, apart from the standard streams and our socket.
+/// glibc has `closefrom` only from 2.34, and the wheels run on 2.28.
+void close_inherited_files() {
+  std::vector<int> files;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
+    files.push_back(std::stoi(entry.path().filename()));
+  for (const int file : files)
+    if (file > worker_socket) close(file);
+}
 
 /// On a thread of its own, since a candidate may never return. PR_SET_PDEATHSIG would not do: it
 /// fires when the thread that started us ends.
@@ -125,7 +137,7 @@ int main(int argc, char** argv) try {
     std::fputs("tiletune-worker is started by the tiletune library, not by hand.\n", stderr);
     return 2;
   }
-  closefrom(worker_socket + 1);
+  close_inherited_files();
   const rlimit no_core{};
   setrlimit(RLIMIT_CORE, &no_core);  // A candidate's crash is an everyday verdict.
   std::signal(SIGTTOU, SIG_IGN);     // Our process group is in the terminal's background.
