@@ -1,6 +1,6 @@
 # scripts/setup installs all of these but the toolkit.
 find_package(CUDAToolkit 13 REQUIRED)
-set(Boost_USE_STATIC_LIBS ON)
+option(Boost_USE_STATIC_LIBS "Link Boost.Context statically" ON)
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS context)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(fmt 9 CONFIG REQUIRED)
