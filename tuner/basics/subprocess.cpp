@@ -21,10 +21,14 @@ pid_t spawn(const std::vector<std::string>& command,
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   const Finally free_actions([&] { posix_spawn_file_actions_destroy(&actions); });
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-  for (const auto& [ours, theirs] : descriptors)
-    posix_spawn_file_actions_adddup2(&actions, ours, theirs);
+  // Each descriptor goes by way of standard input, since glibc 2.28 leaves one that is duplicated
+  // onto its own number marked close-on-exec.
+  for (const auto& [ours, theirs] : descriptors) {
+    posix_spawn_file_actions_adddup2(&actions, ours, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, STDIN_FILENO, theirs);
+  }
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
 
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
