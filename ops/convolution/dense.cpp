@@ -21,7 +21,9 @@ class InVectors : public TensorView {
     const int last = x.rank() - 1;
     is_usable &= x.stride(last) == 1 && x.size(last) % vec == 0 &&
                  reinterpret_cast<std::uintptr_t>(x.data()) % vector_bytes == 0;
-    for (int dim = 0; dim < last; ++dim) is_usable &= x.size(dim) == 1 || x.stride(dim) % vec == 0;
+    // The copy engine cannot gather windows from an expanded tensor.
+    for (int dim = 0; dim < last; ++dim)
+      is_usable &= x.size(dim) == 1 || (x.stride(dim) != 0 && x.stride(dim) % vec == 0);
     if (is_usable) return;
     const Tensor& packed = copy_.emplace(with(x.sizes(), last, ceil_div(x.size(last), vec) * vec),
                                          x.dtype(), x.device(), stream);

@@ -133,3 +133,18 @@ def test_an_lp_pool_works_under_torch_func():
         return torch.func.grad(lambda x: t.lp_pool2d(x, 2, 2).sum())(randn(2, 4, 5))
 
     torch.testing.assert_close(gradient(tiletune), gradient(F))
+
+
+@pytest.mark.parametrize("dim", [0, 2, 3] if ON_GPU else [0])
+def test_a_convolution_of_expanded_images_and_gradients(dim):
+    def step(t, dtype):
+        x, weight = (
+            randn(*sizes).half().to(dtype).contiguous(memory_format=torch.channels_last)
+            for sizes in ((2, 64, 4, 4), (64, 64, 3, 3))
+        )
+        leaves = x.narrow(dim, 0, 1).expand_as(x).requires_grad_(), (weight / 16).requires_grad_()
+        y = t.conv2d(*leaves, padding=1)
+        return [one.double() for one in (y, *torch.autograd.grad(y, leaves, leaves[0].detach()))]
+
+    expected = step(F, torch.float64)
+    torch.testing.assert_close(step(tiletune, torch.float16), expected, rtol=2e-3, atol=1e-2)

@@ -14,6 +14,7 @@ void add_windows(MapFields& fields, const TensorView& images, const MappedTile& 
   if (images.rank() != window_map_rank || images.stride(3) != 1 || windows.size() != 2 ||
       tile.blocks != 1)
     fail("a map of windows needs (batch, height, width, channel), both sides, and one block");
+  if (Layout(images).broadcast_dims != 0) fail("a map of windows cannot repeat an expanded image");
   for (int side = 0; side < 2; ++side) {
     const auto [first, step, count] = windows[1 - side];
     const std::int64_t last = first + (count - 1) * step;
