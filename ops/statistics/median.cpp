@@ -47,10 +47,10 @@ void by_sorting(const TensorView& rows, const TensorView& values, const TensorVi
   sort(rows, 1, false, sorted, order, stream);
   const std::int64_t last = rows.size(1) - 1;
   const TensorView greatest = selected(sorted, 1, last);
-  for (const auto& [from, to] :
-       {std::pair<TensorView, TensorView>(sorted, values), {order, indices}})
-    assign(to, where(isnan(greatest), selected(from, 1, last), selected(from, 1, last / 2)),
-           stream);
+  assign(values, where(isnan(greatest), greatest, selected(sorted, 1, last / 2)), stream);
+  const Tensor is_median(rows.sizes(), DType::uint8, rows.device(), stream);
+  assign(is_median, bitwise_or(eq(rows, unsqueezed(values, 1)), isnan(rows)), stream);
+  argmax(is_median, 1, indices, stream);
 }
 
 void of_rows(const TensorView& rows, const TensorView& values, const TensorView& indices,

@@ -51,9 +51,18 @@ void interpolate(const TensorView& rows, const TensorView& q, Interpolation how,
   // From here on, tensors have a row for each q and a column for each line. NaN is sorted last, and
   // wins.
   const std::int64_t last = rows.size(1) - 1;
-  const Tensor exact = temporary(output.sizes(), rows.dtype());
+  // PyTorch rounds a rank to the input's type, and refuses lines that float32 cannot count through.
+  const bool is_long = last >= 1 << 24;
+  const Tensor exact = temporary(output.sizes(), is_long ? DType::float64 : rows.dtype());
   const TensorView column = q.as_strided({q.numel(), 1}, {at_least_1d(q).stride(0), 0});
-  assign(exact, where(isnan(selected(sorted, 1, last)), last, column * last), stream);
+  // The gather reports the rank -1, which stands for a q that is not from 0 to 1.
+  const auto rank_of = [&](const auto& fractions) {
+    assign(exact,
+           where(bitwise_and(ge(column, 0), le(column, 1)),
+                 where(isnan(selected(sorted, 1, last)), last, fractions * last), -1),
+           stream);
+  };
+  is_long ? rank_of(cast<DType::float64>(column)) : rank_of(column);
   const Tensor ranks = temporary(inserted(output.sizes(), 0, 2), DType::int64);
   const auto rank = [&](Interpolation way) {
     return cast<DType::int64>(

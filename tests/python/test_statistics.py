@@ -1,12 +1,13 @@
 """Edge cases of the operators of order, spread and counts, and of the copies."""
 
+import builtins
 import math
 
 import pytest
 import torch
 
 import tiletune
-from support import assert_identical, randn, tensor
+from support import DEVICE, assert_identical, needs_gpu, randn, tensor
 
 
 def test_a_median_is_the_lower_of_two_and_nan_wins():
@@ -55,3 +56,31 @@ def test_select_copy_counts_from_either_end_and_copies():
 def test_a_bad_argument_is_named(call, message):
     with pytest.raises(tiletune.Error, match=message):
         call(randn(3, 4))
+
+
+def test_the_median_of_a_sorted_line_has_its_first_index():
+    x = torch.zeros(2, 65537, device=DEVICE)
+    x[0, 0], x[1, 5], x[1, 9] = -1, math.nan, math.nan
+    assert tiletune.median(x, 1).indices.tolist() == [1, 5]
+
+
+@needs_gpu
+def test_a_quantile_of_more_elements_than_float32_counts():
+    x = torch.zeros(2**24 + 4, device=DEVICE)
+    x[7] = 5
+    assert tiletune.quantile(x, 1.0) == 5
+    x[3] = math.nan
+    assert tiletune.quantile(x[:-2], 0.5).isnan()
+
+
+@pytest.mark.parametrize("q", [1.1, -0.1, math.nan])
+def test_a_tensor_of_fractions_is_checked(q):
+    with pytest.raises(tiletune.Error, match="holds -1"):
+        tiletune.quantile(randn(4), tensor([q]), interpolation="nearest")
+        tiletune.synchronize()
+
+
+def test_importing_everything_leaves_pythons_own_functions():
+    names = {}
+    exec("from tiletune import *", names)
+    assert names.keys() & {*dir(builtins)} == {"abs", "pow", "sum"}  # The first release had these.
