@@ -48,6 +48,7 @@ constexpr Record record{
         },
     .backward = SpansBatch ? "batch_norm_backward" : "instance_norm_backward",
     .constants = "running_mean running_var",
+    .updated = "running_mean running_var",
     .has_own_function = true};
 
 template <bool SpansBatch>

@@ -60,6 +60,8 @@ struct Record {
   std::string_view backward{};
   /// The names of float tensors that get no gradient, though autograd may ask for one.
   std::string_view constants{};
+  /// The names of tensors that it may change in place, and which must therefore need no gradient.
+  std::string_view updated{};
 
   Autocast autocast = Autocast::nothing;
   /// With `out=`, the parameter `dtype` is by default the type of `out`.

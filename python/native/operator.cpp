@@ -101,6 +101,7 @@ class Operator final : public Operation {
     if (!read(call, arguments, operands, &Operands::add_plain) || !operands.is_plain()) return {};
     const bool is_recorded = operands.needs_gradient();
     if (is_recorded && Torch::get()->is_transformed()) return {};
+    if (is_recorded && !op_.updated.empty()) check_updated(call, arguments);
 
     const ops::Results layouts = op_.results(call);
     Outputs outputs;
@@ -149,6 +150,13 @@ class Operator final : public Operation {
   }
 
  private:
+  void check_updated(const ops::Call& call, Arguments arguments) const {
+    for (const std::string_view name : ops::split(op_.updated, ' ')) {
+      if (call.has(name) && Torch::get()->needs_gradient(arguments[op_.schema.slot_of(name)]))
+        call.check().fail("{} needs a gradient, and cannot have one; is it a weight?", name);
+    }
+  }
+
   /// `add` is the method of `Operands` that takes each tensor. Returns false if that declines one.
   template <class Added>
   bool read(ops::Call& call, Arguments arguments, Operands& operands,

@@ -127,3 +127,12 @@ def test_enable_takes_a_group_norm_whose_statistics_pytorch_keeps_in_16_bits():
         got = train(torch.bfloat16)
     assert {"native_group_norm", "native_group_norm_backward"} <= taken_over()
     torch.testing.assert_close(got, train(torch.float64), check_dtype=False, rtol=2**-6, atol=2**-4)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tiletune.fuse])
+def test_parameters_in_the_place_of_running_statistics_are_refused_unharmed(wrap):
+    weight, bias = (one.requires_grad_() for one in parameters(3)[:2])
+    swapped = wrap(lambda x, weight, bias: tiletune.batch_norm(x, weight, bias, training=True))
+    with pytest.raises(tiletune.Error, match="running_mean needs a gradient"):
+        swapped(randn(2, 3, 4, dtype=torch.float64), weight, bias)
+    assert torch.equal(weight, parameters(3)[0])

@@ -77,6 +77,7 @@ class FusedNorm:
             and all(one.is_floating_point() for one in given)
             and all(one.shape == x.shape[1:2] for one in given[1:])
             and all(full > 0 and size in (1, full) for size, full in sizes)
+            and not _tensors.needs_gradient(parameters[2:])
             and (self.norm.training or all(one is not None for one in parameters[2:]))
         )
 
