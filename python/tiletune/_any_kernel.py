@@ -59,6 +59,7 @@ class AnyKernel:
         self._name: str = arguments["name"] or arguments["entry"]
         self._run = kernel.run
         self._has_optional = bool(parameters.optional)
+        self._least_count = min(parameters.written, default=-1) + 1
         self._number = next(_numbers)
         KERNELS[self._number] = self
 
@@ -71,9 +72,12 @@ class AnyKernel:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._define(state)
 
+    def __getitem__(self, grid: object) -> None:
+        raise native.Error(f"{self._name}: its grid rule gives the grid, so call it without [...]")
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         """Queues the best candidate on the current stream, finding it first if need be."""
-        if kwargs or self._has_optional:
+        if kwargs or self._has_optional or len(args) < self._least_count:
             args = self._parameters.bind(args, kwargs)
         if not is_compiling() and self._run(args):
             return

@@ -35,12 +35,19 @@ def next_power_of_two(n: int) -> int:
 
 def _check_rules(title: str, arguments: Mapping[str, Any]) -> None:
     for rule in _RULES:
-        if arguments[rule] and not callable(arguments[rule]):
-            takes = "p" if rule == "prefer" else "c, p"
+        given, takes = arguments[rule], ["p"] if rule == "prefer" else ["c", "p"]
+        start = f"lambda {', '.join(takes)}:"
+        if given and not callable(given):
             raise native.Error(
-                f"{title}: {rule} must be a function, such as "
-                f"`lambda {takes}: {arguments[rule]!r:.60}`"
+                f"{title}: {rule} must be a function, such as `{start} {given!r:.60}`"
             )
+        if inspect.isfunction(given):
+            try:
+                inspect.signature(given, follow_wrapped=False).bind(*takes)
+            except TypeError:
+                raise native.Error(
+                    f"{title}: {rule} must begin `{start}`, with c the candidate and p the problem"
+                ) from None
     if not (arguments["launches"] or arguments["grid"]):
         raise native.Error(f"{title}: it needs a grid rule, or a launches rule")
     if arguments["launches"] and any(arguments[rule] for rule in LAUNCH_RULES):

@@ -61,6 +61,11 @@ def checked_constants(title: str, values: Mapping[str, Any]) -> Config:
     return {key: checked(key, value) for key, value in values.items()}
 
 
+class _Choices(dict[str, Any]):
+    def __missing__(self, key: str) -> Any:
+        raise KeyError(f"{key}: `valid` runs before `constants`, and sees only {', '.join(self)}")
+
+
 class Planner:
     """`rules` are the arguments of `Kernel` that are rules. It must not refer to the kernel, which
     native code holds it for."""
@@ -83,7 +88,7 @@ class Planner:
 
     def is_valid(self, config: Config, problem: native.Problem) -> bool:
         valid = self._rules.get("valid")
-        return valid is None or bool(valid(config | self._presence(problem), problem))
+        return valid is None or bool(valid(_Choices(config | self._presence(problem)), problem))
 
     def preference(self, problem: native.Problem) -> Config:
         preferred = self._rules["prefer"](problem) if "prefer" in self._rules else None

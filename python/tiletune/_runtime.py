@@ -25,7 +25,8 @@ def configure(**changes: Any) -> None:
         try:
             setattr(chosen, name, "" if value is None and name in _PATHS else value)
         except TypeError:
-            raise native.Error(f"configure: {name} cannot be {value!r}") from None
+            hint = ", and must be a list" if isinstance(getattr(chosen, name), list) else ""
+            raise native.Error(f"configure: {name} cannot be {value!r}{hint}") from None
     native.configure(chosen)
 
 

@@ -120,3 +120,28 @@ def test_an_argument_that_does_not_fit_names_its_parameter(error_of, args, cause
 def test_a_write_out_of_bounds_names_the_argument(tuning, body, place):
     with pytest.raises(tiletune.Error, match=f"writes out of bounds:\nit writes {place}"):
         scale(GOOD + body)(X, torch.empty(64, device=DEVICE), 2)
+
+
+def test_a_word_of_another_header_names_that(error_of):
+    *_, advice = error_of(scale("grouped(0, 1, 1, 1);"), X, X.clone(), 2)
+    assert advice == "That needs `#include <tiletune/dot.cuh>`."
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: scale()(X), "it is not given y"),
+        (lambda: scale(grid=lambda meta: 1), "grid must begin `lambda c, p:`"),
+        (lambda: scale()[1](X, X.clone(), 2), r"call it without \[...\]"),
+        (lambda: scale(valid=lambda c, p: c["cols"])(X, X.clone(), 2), "sees only threads"),
+    ],
+)
+def test_a_mistake_in_python_is_named(mistake, message):
+    with pytest.raises((tiletune.Error, KeyError), match=message):
+        mistake()
+
+
+def test_an_output_that_is_read_must_be_inout(tuning, capfd):
+    adding = scale("atomic_add(y, tile, load(x, tile));", space={"threads": [32, 64]})
+    adding(X, torch.zeros_like(X), 2)
+    assert "argument 1 is read before it is written" in capfd.readouterr().err

@@ -154,7 +154,14 @@ std::string advice_on(const Complaint& complaint, const std::string& line) {
 
   static const std::regex extreme(R"((function|call to|of) \W{1,3}(auto |tiletune::)?(max|min)\b)");
   static const std::regex presence(R"(\bhas_(\w+))");
+  static const std::regex of_dot(R"(\b(grouped|ProductTile|matrix_product|pipeline|dot)\b)");
   std::smatch found;
+  if (says("not declared") || says("undefined") || says("does not name") ||
+      says("not a template") || says("must be available")) {
+    if (says("Lines")) return "That needs `#include <tiletune/lines.cuh>`.\n";
+    if (std::regex_search(complaint.cause, of_dot))
+      return "That needs `#include <tiletune/dot.cuh>`.\n";
+  }
   if (says("member") && std::regex_search(complaint.cause, found, presence))
     return fmt::format("In Python, naming {} in `optional` defines that.\n", found.str(1));
   if (!std::regex_search(complaint.whole, found, extreme) ||

@@ -244,8 +244,8 @@ class Selector {
     if (take(offer, load(offer.plan, Reach::compiler))) return true;
     if (!compile_error_) {
       log(LogLevel::info,
-          "{}: the winner {} suits ({}), but no cache has its binary for this layout, as when a "
-          "last size is no multiple of 8",
+          "{}: the winner {} suits ({}), but no cache has its binary for these sizes, which fill "
+          "its vectors or its tiles otherwise",
           key().kernel, offer.winner.candidate, key().problem);
     }
     return false;
@@ -257,7 +257,7 @@ class Selector {
     if (!offer.unwritten.empty()) {
       log(LogLevel::warnings,
           "{}: for ({}), the winner{}{} leaves some output unwritten ({}). Its grid may be too "
-          "small; if this is meant, set partial_outputs",
+          "small; if this is meant, set partial_outputs. After mending a rule, raise version",
           key().kernel, key().problem, name.empty() ? "" : " ", name, offer.unwritten);
     }
     if (offer.origin != Origin::tuned) {

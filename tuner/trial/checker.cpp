@@ -46,6 +46,14 @@ trial::Comparison same_bytes(const std::byte* got, const std::byte* expected, st
 
 bool any(const trial::Findings& found) { return found.wrong + found.skipped + found.stray > 0; }
 
+// A kernel may happen to write the poison's own bits, as one byte in 256 has them. So only an
+// element that also keeps a second poison is unwritten.
+std::vector<std::uint64_t> unwritten_counts(std::span<const trial::Findings> findings) {
+  std::vector<std::uint64_t> counts;
+  for (const trial::Findings& found : findings) counts.push_back(found.filled);
+  return counts;
+}
+
 }  // namespace
 
 double usual_tolerance(DType dtype) { return tolerance_of(dtype).relative; }
@@ -104,18 +112,21 @@ Verdict Checker::set_reference(const Executable& plan, bool generate) {
   return {.detail = unwritten};
 }
 
-// A kernel may happen to write the poison's own bits, as one byte in 256 has them. So only an
-// element that also keeps a second poison is unwritten.
-std::vector<std::uint64_t> Checker::count_unwritten(const Executable& plan, Data data) {
-  run(plan, data, true);
-  std::vector<std::uint64_t> counts;
-  for (const trial::Findings& found : kernels_.compare(output_comparisons(data, work_.data())))
-    counts.push_back(found.filled);
-  return counts;
+std::vector<trial::Findings> Checker::run_again(const Executable& plan, Data data,
+                                                bool with_other_poison) {
+  run(plan, data, with_other_poison);
+  return kernels_.compare(output_comparisons(data, work_.data()));
 }
 
 std::string Checker::find_unwritten(const Executable& reference, Data data) {
-  const std::vector<std::uint64_t> counts = count_unwritten(reference, data);
+  const std::vector<trial::Findings> findings = run_again(reference, data, true);
+  // A result that repeats, but changes with the poison, was made from the poison.
+  if (const auto read = std::ranges::find_if(findings, any); read != findings.end()) {
+    if (std::ranges::any_of(run_again(reference, data, false), any)) return "";
+    return fmt::format("argument {} is read before it is written, so it must be marked inout",
+                       read - findings.begin());
+  }
+  const std::vector<std::uint64_t> counts = unwritten_counts(findings);
   const auto found = std::ranges::find_if(counts, std::identity{});
   if (found == counts.end()) return "";
 
@@ -159,7 +170,7 @@ Verdict Checker::check(const Executable& plan) {
   bool writes_more = false;
   for (const auto& [data, bounds] : runs) {
     const std::vector<std::uint64_t>& unwritten = expected_[data].value().unwritten;
-    writes_more |= !unwritten.empty() && count_unwritten(plan, data) != unwritten;
+    writes_more |= !unwritten.empty() && unwritten_counts(run_again(plan, data, true)) != unwritten;
   }
   return {.writes_more = writes_more};
 }

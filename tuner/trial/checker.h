@@ -64,8 +64,9 @@ class Checker : private Allocator {
   void start(const Executable& plan, Data data, bool with_other_poison = false);
   /// Runs the plan, and checks that it stays within its bounds.
   Verdict run(const Executable& plan, Data data, bool with_other_poison = false);
-  /// Counts, for each argument, the elements that neither the reference nor `plan` writes.
-  std::vector<std::uint64_t> count_unwritten(const Executable& plan, Data data);
+  /// Compares each argument with what the reference left. With the other poison, `filled` counts
+  /// the elements that neither of them writes.
+  std::vector<trial::Findings> run_again(const Executable& plan, Data data, bool with_other_poison);
   /// Says which output the reference leaves partly unwritten, if any.
   std::string find_unwritten(const Executable& reference, Data data);
   /// Lists a comparison of each argument with the reference's, which is empty unless it is written.
