@@ -218,6 +218,12 @@ class Symbol:
     def __getitem__(self, index: object) -> NoReturn:
         self.trace.refuse("an expression cannot index; pass x[...] as the argument")
 
+    def __float__(self) -> NoReturn:
+        self.trace.refuse("its values are unknown while it is traced; use ** or torch, not math")
+
+    def __mod__(self, other: object) -> NoReturn:
+        self.trace.refuse("% cannot be fused; write x - x // y * y")
+
     def __bool__(self) -> bool:
         self.trace.refuse("an expression cannot branch on its data; use where")
 

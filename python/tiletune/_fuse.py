@@ -2,15 +2,19 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from tiletune import _fusible
 from tiletune._dropout import draw_seed
 from tiletune._expression import DRAWING, Expression, Symbol, Trace
-from tiletune._load import native
+from tiletune._load import HAS_TORCH, native
 from tiletune._normed_program import program_for
 from tiletune._operation import with_python_numbers
 from tiletune._values import describe
+
+if HAS_TORCH:
+    import torch
 
 # The backward pass must fit a kernel's 32 arguments too, and compile in seconds.
 MAX_INPUTS = 12
@@ -20,13 +24,29 @@ MAX_OPERATIONS = 128
 _fusible.fill_in()
 
 
+def _refusing_dropout_modules(tracing: Trace) -> AbstractContextManager[object]:
+    def check(module: Any, args: tuple[Any, ...]) -> None:
+        is_traced = any(isinstance(x, Symbol) and x.trace is tracing for x in args)
+        if is_traced and isinstance(module, torch.nn.Dropout | torch.nn.AlphaDropout):
+            tracing.refuse(
+                f"eval() would not turn off a fused {type(module).__name__}; call "
+                "F.dropout(x, p, training), and pass training as an argument"
+            )
+
+    return (
+        torch.nn.modules.module.register_module_forward_pre_hook(check)
+        if HAS_TORCH
+        else nullcontext()
+    )
+
+
 class Fused:
     """What `fuse` returns."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         name = getattr(function, "__name__", "")
         name = name if name.isidentifier() else "fused"
-        self._signature = inspect.signature(function)
+        self._signature = inspect.signature(getattr(function, "forward", function))
         parameters = self._signature.parameters.values()
         if not 0 < len(parameters) <= MAX_INPUTS or any(
             p.kind not in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters
@@ -37,7 +57,10 @@ class Fused:
 
         tracing = Trace(name, len(parameters) + 1, MAX_OPERATIONS)
         *inputs, seed = tracing.inputs
-        result = function(*inputs)
+        with _refusing_dropout_modules(tracing):
+            result = function(*inputs)
+        if result is None:
+            tracing.refuse("the function returns nothing")
         self._gives_tuple = isinstance(result, tuple | list)
         outputs = list(result) if self._gives_tuple else [result]
         if not 0 < len(outputs) <= MAX_OUTPUTS:

@@ -163,6 +163,8 @@ def _dropout(
 ) -> Symbol:
     if inplace:
         input.trace.refuse(f"{op} cannot work in place inside fuse")
+    if isinstance(training, Symbol):
+        return input.trace.draw(op, input, training * p)
     is_on = by_default if training is None else bool(training)
     return input.trace.draw(op, input, p) if is_on and (isinstance(p, Symbol) or p != 0) else input
 

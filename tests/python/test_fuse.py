@@ -1,3 +1,4 @@
+import math
 import time
 
 import pytest
@@ -67,3 +68,26 @@ def test_what_cannot_be_traced_is_refused():
     with pytest.raises(tiletune.Error, match="at most 128 operations"):
         tiletune.fuse(endless)
     assert time.monotonic() - start < 1
+
+
+def test_training_is_an_argument_and_never_a_modules_frozen_flag():
+    block = tiletune.fuse(lambda x, training: F.dropout(x, 0.5, training))
+    x = randn(200)
+    assert torch.equal(block(x, False), x)
+    assert set((block(x, True) / x).tolist()) == {0, 2}
+    with pytest.raises(tiletune.Error, match="would not turn off a fused Dropout"):
+        tiletune.fuse(torch.nn.Sequential(torch.nn.GELU(), torch.nn.Dropout()))
+    torch.testing.assert_close(tiletune.fuse(torch.nn.ReLU())(x), x.relu())
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: None, "returns nothing"),
+        (lambda x: x % 2, "% cannot be fused"),
+        (lambda x: x / math.sqrt(x.shape[-1]), "not math"),
+    ],
+)
+def test_a_mistake_in_a_function_is_named(function, message):
+    with pytest.raises(tiletune.Error, match=message):
+        tiletune.fuse(function)
