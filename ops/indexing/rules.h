@@ -11,6 +11,12 @@ enum : int { table, index, values, indexed_dim };
 
 inline int dim_of(const Problem& p) { return static_cast<int>(p.value(indexed_dim)); }
 
+/// What the table's elements are summed as.
+inline DType total_type(const Problem& p) {
+  const DType dtype = p.dtype(table);
+  return size_of(dtype) >= 4 ? dtype : is_floating(dtype) ? DType::float32 : DType::int32;
+}
+
 /// The product of the sizes before the indexed dimension.
 inline std::int64_t batches(const Problem& p) {
   std::int64_t count = 1;

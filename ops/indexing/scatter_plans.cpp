@@ -1,6 +1,6 @@
 #include <bit>
 
-#include "ops/indexing/rules.h"
+#include "ops/indexing/grouped.h"
 
 namespace tiletune::ops::indexing {
 namespace {
@@ -17,11 +17,6 @@ bool is_in_place(const Problem& p) {
 /// What the output starts as. Kernels do not read it if that is zeros.
 int start_of(const Problem& p) {
   return p.argument_count() > input_argument ? input_argument : table;
-}
-
-DType total_type(const Problem& p) {
-  const DType dtype = p.dtype(table);
-  return size_of(dtype) >= 4 ? dtype : is_floating(dtype) ? DType::float32 : DType::int32;
 }
 
 Launch flat_launch(const std::string& entry, const Config& c, std::int64_t elements,
@@ -210,48 +205,19 @@ Algorithm scatter_flat() {
 }
 
 Algorithm grouped() {
-  // Far more than a uniform index gives any destination, in whole sectors.
-  const auto capacity = [](const Problem& p) {
-    return 8 * (ceil_div(p.size(index, 0), 4 * p.size(table, 0)) + 1);
+  Algorithm algorithm = grouped_algorithm();
+  algorithm.valid = [suits_alignment = algorithm.valid](const Config& c, const Problem& p) {
+    return chooses_rows(p) && dim_of(p) == 0 && p.size(table, 1) <= most_grouped_columns &&
+           list_capacity(p) <= most_list_capacity &&
+           std::max(p.size(index, 0), p.size(table, 0)) <= most_grouped_rows &&
+           suits_alignment(c, p);
   };
-  const auto valid = [=](const Config& c, const Problem& p) {
-    const std::int64_t bytes = c["vec"] * size_of(p.dtype(table));
-    const int widest = std::min(p.alignment(table), p.alignment(values));
-    // One thread clears a spilled row, and one sums a list.
-    return chooses_rows(p) && dim_of(p) == 0 && p.size(table, 1) <= 4096 && capacity(p) <= 512 &&
-           std::max(p.size(index, 0), p.size(table, 0)) <= 1 << 30 && c["vec"] <= 8 &&
-           bytes <= widest && 2 * bytes >= widest;
+  algorithm.plan = [](const Config& c, const Problem& p) {
+    return grouped_plan(
+        c, p, {"spill_rows", "sum_lists", {argument(values)}, {{"from_zero", p.value(from_zero)}}},
+        start_of(p));
   };
-  const auto plan = [=](const Config& c, const Problem& p) {
-    constexpr std::int64_t span = 1024;
-    const std::int64_t rows = p.size(index, 0);
-    const std::int64_t destinations = p.size(table, 0);
-    const Operand counts = Operand::scratch(0);
-    const Operand lists = Operand::scratch(1);
-    const Operand late = Operand::scratch(2);
-    const Operand spilled = Operand::scratch(3);
-    const Config tile = row_tile(c["threads"], c["vec"], 1, p);
-    return Plan{
-        {{DType::int32, {destinations}, true},
-         {DType::int32, {destinations, capacity(p)}},
-         {DType::int32, {rows}},
-         {total_type(p), p.sizes(table)}},
-        {flat_launch("list_rows", plain_tile(1), rows,
-                     {row_index(p), counts, lists, late, spilled}),
-         {.entry = "tiletune::indexing::spill_rows",
-          .config = row_tile(256, 4, 4, p).with({{"span", span}}),
-          .grid = ceil_div(rows, span),
-          .operands = {{late, argument(values), spilled}}},
-         {.entry = "tiletune::indexing::sum_lists",
-          .config = tile.with({{"from_zero", p.value(from_zero)}}),
-          .grid = {ceil_div(destinations, tile["rows"]), ceil_div(p.size(table, 1), tile["cols"])},
-          .operands = {{counts, lists, argument(values), spilled, argument(start_of(p)),
-                        argument(table)}}}}};
-  };
-  return {.name = "grouped",
-          .space = {{"threads", {64, 128, 256}, 128}, {"vec", {1, 2, 4, 8}, 8}},
-          .valid = valid,
-          .plan = plan};
+  return algorithm;
 }
 
 }  // namespace

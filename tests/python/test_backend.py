@@ -9,7 +9,7 @@ from backend_support import FORCE, assert_agrees, compiled, compiled_calls, regi
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from support import DEVICE, randn
+from support import DEVICE, ON_GPU, randn
 
 pytestmark = [
     pytest.mark.usefixtures("fresh_compiler"),
@@ -194,6 +194,24 @@ def test_sorts_scans_and_scatters():
         *("cumsum", "cumsum_backward", "sort", "topk", "sort_backward"),
         *("scatter_reduce", "index_add"),
     }
+
+
+@pytest.mark.parametrize("dynamic", [None, True] if ON_GPU else [True])
+def test_the_messages_of_a_graph_are_summed_without_being_stored(dynamic):
+    def block(x, weights, sources, destinations):
+        messages = weights[..., None] * x[sources]
+        index = destinations.view(-1, 1, 1).expand_as(messages)
+        heads = x.new_zeros(x.shape).scatter_add(0, index, messages)
+        return x.index_add(0, destinations, heads[sources])
+
+    # Most edges end at node 0, which overfills its list.
+    generator = torch.Generator().manual_seed(0)
+    sources = torch.randint(-11, 11, (90,), generator=generator).to(DEVICE)
+    destinations = (11 * torch.rand(90, generator=generator) ** 6).long().to(DEVICE)
+    inputs = *leaves((11, 3, 4), (90, 3)), sources, destinations
+    torch._dynamo.mark_static(inputs[0], [1, 2])
+    found = assert_agrees(block, *inputs, tolerance=1e-3, options={"dynamic": dynamic})
+    assert found == {"sum_messages"} and sum(row["calls"] for row in compiled_calls()) == 4
 
 
 def test_the_products_of_a_gradient_with_ragged_rows_share_one_aligned_copy():

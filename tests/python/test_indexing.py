@@ -22,6 +22,7 @@ from support import (
     run_python,
     tensor,
 )
+from tiletune._operator import OPERATORS
 
 
 def leaf(*shape, seed=0):
@@ -223,3 +224,29 @@ def test_scatter_add_of_more_than_2_to_the_31_elements():
     index = tensor([1], torch.int64).expand(count)
     src = torch.ones(count, dtype=torch.uint8, device=DEVICE)
     assert tt.scatter_add(src[:2], 0, index, src).tolist() == [1, (1 + count) % 256]
+
+
+@pytest.mark.parametrize("seed", range(12 if ON_GPU else 1))
+def test_every_candidate_sums_the_messages_of_a_random_graph(seed):
+    pick = random.Random(seed).choice
+    dtype = pick([torch.float32, torch.bfloat16, torch.float64])
+    nodes, count, edges = pick([1, 7, 300]), pick([3, 40]), pick([1, 700, 2500])
+    heads, width = pick([1, 3]), pick([1, 6, 64, 100])
+    generator = torch.Generator().manual_seed(seed)
+    sources, destinations = (
+        (size * torch.rand(edges, generator=generator) ** 4).long().to(DEVICE)
+        for size in (nodes, count)
+    )
+    # Small integers, whose sums are exact in any order.
+    table, weights = (
+        (2 * randn(*sizes)).round().to(dtype)
+        for sizes in ((nodes, heads, width), (edges, heads, 1))
+    )
+    sums = table.new_zeros(count, heads, width, dtype=torch.float64)
+    sums.index_add_(0, destinations, table[sources].double() * weights)
+    got = []
+    tt.for_each_candidate(
+        lambda: got.append(OPERATORS["sum_messages"](table, sources, destinations, weights, count)),
+        lambda name: torch.testing.assert_close(got[-1], sums.to(dtype), rtol=0, atol=0, msg=name),
+    )
+    assert got

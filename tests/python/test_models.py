@@ -85,7 +85,7 @@ REGIONS = {
     "bert.infer": {ATTENTION, "add_layer_norm"},
     "vit-b.train": {ATTENTION, "add_layer_norm", "cross_entropy"},
     "resnet50.train": {"var", "batch_norm_sums", "batch_norm_relu_sums", "max_pool2d"},
-    "gat.train": {"scatter_add", "scatter_reduce", "index_add"},
+    "gat.train": {"sum_messages", "scatter_add", "scatter_reduce", "index_add"},
 }
 
 

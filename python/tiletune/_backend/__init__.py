@@ -7,14 +7,14 @@ where the products and scatters of gradients first show.
 
 import hashlib
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from torch.fx import GraphModule
 
 from tiletune._backend import attention, channel_norms, inductor, losses, operators, row_regions
-from tiletune._backend.joint import JointPass
+from tiletune._backend.joint import rewrite_joint
 from tiletune._backend.policy import Policy
 from tiletune._backend.rewriter import Rewriter, graphs_in, region
 from tiletune._load import native
@@ -52,4 +52,4 @@ def compile_graph(
     for part in graphs_in(module):
         Rewriter(part, policy).apply(_RULES)
     key = f"{_digest()} {policy}"
-    return settings.compile(module, example_inputs, JointPass(policy), region, key)
+    return settings.compile(module, example_inputs, partial(rewrite_joint, policy), region, key)

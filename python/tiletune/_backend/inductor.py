@@ -11,6 +11,17 @@ from torch.fx import Graph, GraphModule
 Pass = Callable[[Graph], None]
 
 
+def call_directly(op: Any, function: Callable[..., Any]) -> None:
+    """Has generated code call the function, since the dispatcher would take longer than it does."""
+    from torch._inductor.codegen import custom_extern_kernel_codegen as registry
+
+    def write(node: Any, write_line: Callable[[str], None]) -> None:
+        write_line(f"from {function.__module__} import {function.__name__}")
+        write_line(f"{node.get_name()} = {function.__name__}({', '.join(node.codegen_args())})")
+
+    registry.CUSTOM_EXTERN_KERNEL_CODEGEN[f"torch.ops.{op}"] = registry.CustomCodegen(write)
+
+
 class _Passes(CustomGraphPass):
     """The user's own passes over the joint graph, and then ours."""
 

@@ -15,7 +15,9 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 from torch.nn import functional
+from torch.torch_version import TorchVersion
 
+from tiletune._backend.inductor import call_directly
 from tiletune._backend.nodes import are_fixed, value_of
 from tiletune._load import native
 from tiletune._operation import Operation
@@ -123,7 +125,7 @@ def _fake(text: str, tensors: Sequence[Tensor], sizes: Sequence[Any]) -> list[Te
     return empty_results(site.operation.native, site.arguments(tensors, sizes), device)
 
 
-def _real(text: str, tensors: Sequence[Tensor], sizes: Sequence[int]) -> Any:
+def tiletune_launch(text: str, tensors: Sequence[Tensor], sizes: Sequence[int]) -> Any:
     site = _site(text)
     arguments, allocate = site.arguments(tensors, sizes), partial(_fake, text, tensors, sizes)
     if site.may_decline and _is_being_tuned(site.operation, arguments, allocate):
@@ -153,5 +155,7 @@ def _is_being_tuned(
 
 _library = torch.library.Library("tiletune", "FRAGMENT")
 _library.define("launch(str text, Tensor[] tensors, SymInt[] sizes) -> Tensor[]")
-_library.impl("launch", _real, "CompositeExplicitAutograd")
+_library.impl("launch", tiletune_launch, "CompositeExplicitAutograd")
 torch.library.register_fake("tiletune::launch", _fake, lib=_library)
+if TorchVersion(torch.__version__) >= "2.11":
+    call_directly(torch.ops.tiletune.launch.default, tiletune_launch)
