@@ -59,13 +59,24 @@ struct Factor {
     }
   }
 
-  /// This lane's element of an 8 x 4 rectangle.
-  __forceinline__ auto wide_element(int own_outer, Place fixed) const {
-    const T value = *at({own_outer + lane_id() / 4, lane_id() % 4}, fixed);
+  /// This lane's two elements of an 8 x 8 square of TF32 numbers or doubles.
+  __forceinline__ auto wide_pair(int own_outer, Place fixed) const {
+    const int outer = own_outer + lane_id() / 4;
+    const int quarter = lane_id() % 4;
     if constexpr (is_same<T, float>) {
-      return hardware::round_to_tf32(value);
+      return Vector<unsigned, 2>::generate([&](int n) {
+        return hardware::round_to_tf32(*at({outer, quarter}, {fixed.outer, fixed.k + 4 * n}));
+      });
     } else {
-      return value;
+      // Any order of the depth will do if both factors keep it. In this one, which deals out 16
+      // steps at a time, no two lanes meet in a bank whichever way the memory runs.
+      const Place own{outer, 4 * quarter + 2 * ((quarter / 2) ^ (fixed.k / 8 % 2))};
+      const int k = fixed.k & -16;
+      if constexpr (runs_along_depth) {
+        return pair(own, {fixed.outer, k});
+      } else {
+        return Vector<T, 2>::generate([&](int n) { return *at(own, {fixed.outer, k + n}); });
+      }
     }
   }
 
