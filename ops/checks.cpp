@@ -5,7 +5,7 @@
 namespace tiletune::ops {
 
 void Checks::is_computable(std::string_view name, DType dtype) const {
-  if (is_8_bit_float(dtype))
+  if (is_floating(dtype) && size_of(dtype) == 1)
     fail("{} is {}, which only conversions and your own kernels take", name, name_of(dtype));
 }
 

@@ -21,7 +21,7 @@ Arguments = tuple[Any, ...]
 
 def operator_names() -> list[str]:
     known = {*OPERATORS, *ELEMENTWISE, "dropout"}
-    return sorted(name for name in tiletune.__all__ if name in known)
+    return sorted(name for name in dir(tiletune) if name in known)
 
 
 def sample_arguments(name: str, device: str) -> Arguments:

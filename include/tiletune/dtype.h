@@ -42,7 +42,6 @@ inline constexpr int dtype_count = sizeof(element_sizes);
 constexpr int size_of(DType dtype) { return detail::element_sizes[static_cast<int>(dtype)]; }
 
 constexpr bool is_floating(DType dtype) { return dtype >= DType::float16; }
-constexpr bool is_8_bit_float(DType dtype) { return is_floating(dtype) && size_of(dtype) == 1; }
 
 /// The C++ types that have a DType.
 template <class T>

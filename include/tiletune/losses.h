@@ -21,7 +21,7 @@ struct LossOptions {
 
 /// What a backward pass needs of the forward one. Both are float32, or float64 for a float64 input.
 struct LossStatistics {
-  /// Its sizes are 3, and then those of the input without the classes. nll_loss has none.
+  /// Its sizes are 3, and then those of the input without the classes. What it holds is internal.
   OptionalTensor of_lines{};
   /// What a mean is divided by, as a 0-dim tensor.
   OptionalTensor total_weight{};

@@ -142,7 +142,11 @@ void linear(const TensorView& input, const TensorView& weight, const OptionalTen
             const TensorView& output, Stream stream = {});
 
 /// Those that are given are computed.
-using LinearGradients = NormGradients;
+struct LinearGradients {
+  OptionalTensor input{};
+  OptionalTensor weight{};
+  OptionalTensor bias{};
+};
 
 void linear_backward(const TensorView& grad_output, const TensorView& input,
                      const TensorView& weight, const LinearGradients& gradients,

@@ -27,7 +27,8 @@ struct Scratch {
   bool zeroed = false;
 };
 
-/// Along one side of an image: `count` windows, which start at `first` and then at every `step`.
+/// Internal. Along one side of an image: `count` windows, which start at `first` and then at every
+/// `step`.
 struct WindowStarts {
   std::int64_t first = 0, step = 1, count = 0;
 };
@@ -66,8 +67,8 @@ struct Operand {
   std::optional<Dims> sizes{};
   Dims strides{};
   std::optional<MappedTile> tile{};
-  /// For a convolution's map: down and across images of (batch, height, width, channel). A tile's
-  /// rows are then successive windows, and its columns the channels of one pixel in each.
+  /// Internal. For a convolution's map: down and across images of (batch, height, width, channel).
+  /// A tile's rows are then successive windows, and its columns the channels of one pixel in each.
   std::vector<WindowStarts> windows{};
 };
 

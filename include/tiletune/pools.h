@@ -10,7 +10,8 @@ namespace tiletune {
 struct PoolWindows {
   /// How many sides the input has, from 1 to 3.
   int dims = 2;
-  /// With none, the pool is adaptive, and the output's sizes choose the windows.
+  /// Whether the output's sizes choose the windows. `kernel_size` to `ceil_mode` are then not read.
+  bool is_adaptive = false;
   Dims kernel_size{};
   /// With none, it is the kernel's size.
   Dims stride{};

@@ -16,10 +16,9 @@ bool takes(const Call& c, std::string_view name) {
 
 /// From those of its members that the call has.
 PoolWindows windows_of(const Call& c) {
-  PoolWindows windows{.dims = dims_of(c)};
-  if (!takes(c, "kernel_size")) return windows;
+  PoolWindows windows{.dims = dims_of(c), .is_adaptive = !takes(c, "kernel_size")};
+  if (windows.is_adaptive) return windows;
   windows.kernel_size = c.list("kernel_size");
-  if (windows.kernel_size.empty()) c.check().fail("kernel_size is empty");
   windows.stride = c.list("stride");
   windows.ceil_mode = c.get<bool>("ceil_mode");
   if (takes(c, "padding")) windows.padding = c.list("padding");

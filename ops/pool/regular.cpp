@@ -28,7 +28,7 @@ std::array<Sweep, 3> sweeps_of(const Checks& check, const PoolWindows& windows) 
   const int dims = windows.dims;
   if (dims < 1 || dims > 3) check.fail("dims is {}, and must be from 1 to 3", dims);
   std::array<Sweep, 3> sweeps;
-  for (int side = 0; side < dims && !windows.kernel_size.empty(); ++side) {
+  for (int side = 0; side < dims && !windows.is_adaptive; ++side) {
     const auto own = [&](std::string_view name, const Dims& list, std::int64_t least) {
       if ((list.size() != 1 && list.size() != dims) || std::ranges::min(list) < least ||
           std::ranges::max(list) > largest_span)
@@ -121,7 +121,7 @@ class Pooling {
     const std::string_view output = is_backward ? "grad_output" : "output";
     name == "max_pool" ? check.is_computable(input, whole.dtype()) : check.is_float(input, whole);
     check_pair(check, windows.dims, input, whole, output, pooled);
-    if (!windows.kernel_size.empty())
+    if (!windows.is_adaptive)
       check.has_sizes(output, pooled, sizes_of_output(check, whole, windows));
     is_backward ? check.is_apart(input, whole, {{output, pooled}})
                 : check.is_apart(output, pooled, {{input, whole}});
@@ -155,7 +155,7 @@ class Pooling {
       for (const std::int64_t value : {sweep.size, sweep.stride, sweep.padding, sweep.dilation})
         arguments.add(keyed(value));
     }
-    for (const int flag : {windows_.dims, int{windows_.kernel_size.empty()},
+    for (const int flag : {windows_.dims, int{windows_.is_adaptive},
                            int{windows_.count_include_pad}, int{has_power}})
       arguments.add(keyed(flag));
     kernel.call(stream, arguments.all());
@@ -178,7 +178,7 @@ void check_norm_type(const Checks& check, double norm_type) {
 Dims sizes_of_output(const Checks& check, const TensorView& input, const PoolWindows& windows) {
   const std::array<Sweep, 3> sweeps = sweeps_of(check, windows);
   check_volumes(check, windows.dims, "input", input);
-  if (windows.kernel_size.empty()) check.fail("kernel_size is empty");
+  if (windows.is_adaptive) check.fail("an adaptive pool has whatever sizes its output is given");
   Dims sizes = input.sizes();
   for (int from_end = 1; from_end <= windows.dims; ++from_end) {
     const Sweep& sweep = sweeps.at(3 - from_end);

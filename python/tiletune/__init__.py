@@ -6,7 +6,8 @@ from tiletune._attention import scaled_dot_product_attention
 from tiletune._channel_norms import batch_norm, instance_norm
 from tiletune._convolution import conv1d, conv2d
 from tiletune._dropout import alpha_dropout, dropout
-from tiletune._elementwise import add, clamp, copy_, div, gelu, masked_add, round, sub, to
+from tiletune._elementwise import add, clamp, copy_, div, gelu, masked_add, sub, to
+from tiletune._elementwise import round as round
 from tiletune._enable import disable, enable, replacements
 from tiletune._functions import *  # noqa: F403 (the build writes it, from the operators' records)
 from tiletune._fuse import fuse
@@ -32,13 +33,16 @@ from tiletune._regular_pools import (
 )
 from tiletune._rotary import rotary
 from tiletune._runtime import configure, prepare, settings, stats, synchronize, wait_for_tuning
-from tiletune._statistics import bincount, max, median, min, quantile, std, var
+from tiletune._statistics import bincount, median, quantile, std, var
+from tiletune._statistics import max as max
+from tiletune._statistics import min as min
 
 if _load.HAS_TORCH:
     from tiletune._torch import custom_operators
 
     custom_operators.register()
 
+# `max`, `min` and `round` are public too, but `import *` must leave Python's own alone.
 __all__ = [
     "Error",
     "Kernel",
@@ -78,12 +82,10 @@ __all__ = [
     "linear_cross_entropy",
     "masked_add",
     "matmul",
-    "max",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
     "median",
-    "min",
     "mm",
     "multilabel_margin_loss",
     "next_power_of_two",
@@ -92,7 +94,6 @@ __all__ = [
     "quantile",
     "replacements",
     "rotary",
-    "round",
     "scaled_dot_product_attention",
     "scatter_add_",
     "settings",

@@ -84,3 +84,6 @@ def enabled(force=True):
 def taken_over():
     """The operators of PyTorch that have run our kernels, without their namespace."""
     return {r["operator"].partition("::")[2] for r in tiletune.replacements() if r["ours"]}
+
+
+PUBLIC_NAMES = [*tiletune.__all__, "max", "min", "round"]

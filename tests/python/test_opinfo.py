@@ -9,7 +9,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 import tiletune
-from support import DEVICE, ON_GPU, randn, sample_inputs
+from support import DEVICE, ON_GPU, PUBLIC_NAMES, randn, sample_inputs
 
 DTYPES = [
     torch.float32,
@@ -44,7 +44,7 @@ ROUNDS_ON_THE_WAY |= {
 }
 PRODUCTS = {"matmul", "mm", "bmm", "addmm", "addmv", "linear", "conv1d", "conv2d"}
 
-OURS = {name: getattr(tiletune, name) for name in tiletune.__all__} | {
+OURS = {name: getattr(tiletune, name) for name in PUBLIC_NAMES} | {
     "embedding": lambda weight, index, **options: tiletune.embedding(index, weight, **options),
     "where": lambda input, condition, other: tiletune.where(condition, input, other),
 }
@@ -232,7 +232,7 @@ def test_every_operator_has_samples():
     covered = {op.name.removeprefix("nn.functional.") for op in OPERATORS.values()}
     theirs = {
         name
-        for name in tiletune.__all__
+        for name in PUBLIC_NAMES
         if callable(getattr(torch.nn.functional, name, getattr(torch, name, None)))
     }
     # PyTorch has no samples of these, and test_pools.py and test_statistics.py have their own.

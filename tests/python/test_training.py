@@ -15,12 +15,12 @@ from torch.utils.checkpoint import checkpoint
 
 import tiletune
 from compare.cases import WITHOUT_A_NAMESAKE
-from support import DEVICE, randn, tensor
+from support import DEVICE, PUBLIC_NAMES, randn, tensor
 from tiletune._load import native
 
 F = torch.nn.functional
 PYTORCH = SimpleNamespace(
-    **{name: getattr(F, name, getattr(torch, name, None)) for name in tiletune.__all__}
+    **{name: getattr(F, name, getattr(torch, name, None)) for name in PUBLIC_NAMES}
     | {
         "fuse": lambda function: function,
         "masked_add": lambda x, y, mask: torch.where(mask, x + y, x),
@@ -55,7 +55,7 @@ def usual_call(name):
 
 WITHOUT_GRADIENT = {"argmax", "argmin", "argsort", "eq", "ge", "gt", "isnan", "le", "lt", "ne"}
 WITHOUT_GRADIENT |= {"isinf", "signbit", "bincount"}
-WITHOUT_GRADIENT |= {name for name in tiletune.__all__ if name.startswith("bitwise")}
+WITHOUT_GRADIENT |= {name for name in PUBLIC_NAMES if name.startswith("bitwise")}
 
 
 def pool(name):
@@ -65,7 +65,7 @@ def pool(name):
     return lambda t, a, b: getattr(t, name)((a[:, None] * b)[more], *arguments)
 
 
-OPERATORS = {name for name in tiletune.__all__ if getattr(PYTORCH, name)} - {"__version__", "fuse"}
+OPERATORS = {name for name in PUBLIC_NAMES if getattr(PYTORCH, name)} - {"__version__", "fuse"}
 
 # Each takes the library and two 4 x 4 matrices of positive numbers.
 CALLS = {name: usual_call(name) for name in sorted(OPERATORS - WITHOUT_GRADIENT)}
