@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 import tiletune
-from compare import attention, cases, host_cost, report, sweep, tuning_costs
+from compare import attention, cases, host_cost, page, report, sweep, tuning_costs
 from compare.measure import Measurement
 from compare.models import report as model_report
 from compare.models import session
@@ -88,6 +88,7 @@ def measure_models(
         models[model][runner] = figures
         (output / "models.json").write_text(json.dumps(results, indent=1) + "\n")
     (output / "models.md").write_text(model_report.markdown(results))
+    report.save(model_report.figure(results), output / "models.svg")
     print(model_report.terminal(results))
     return int(bool(model_report.failures(results)))
 
@@ -156,7 +157,7 @@ def main() -> int:
     parser.add_argument(
         "--models",
         action="store_true",
-        help="measure the whole models of bench/models.json instead, and write models.json and .md",
+        help="measure the models of bench/models.json instead, and write models.json, .md and .svg",
     )
     parser.add_argument(
         "--tutorials",
@@ -218,8 +219,8 @@ def main() -> int:
             results = measure(chosen, operators, options.peers, options.files is SUITE)
 
     (options.output / "performance.json").write_text(json.dumps(results, indent=1) + "\n")
-    (options.output / "performance.md").write_text(report.markdown(results))
-    report.draw_charts(results, options.output)
+    (options.output / "performance.md").write_text(page.markdown(results))
+    page.draw_charts(results, options.output)
     print(report.terminal(results))
     return int(any(case["status"] == "failed" for case in results["cases"]))
 

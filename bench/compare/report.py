@@ -1,4 +1,4 @@
-"""The results as a terminal table, a page and a chart."""
+"""The results of single operators, as tables for the terminal."""
 
 import csv
 import statistics
@@ -14,30 +14,6 @@ with (Path(__file__).parents[1] / "targets.csv").open() as _file:
     TARGETS = {
         row["name"]: (row["against"], float(row["at_most"])) for row in csv.DictReader(_file)
     }
-
-MARKS = {"eager": ("o", "#d9822b"), "compile": ("x", "#4a4f95"), "floor": ("|", "#555555")}
-
-HOST_COST = """\
-Each operator runs its default plan on 64 × 64 floats. A **plain** call needs no gradient, and in a
-**recorded** one the first float tensor does. The **chain** is 20 recorded calls and their backward
-pass, divided by 20. Each call takes the last one's result, or if that has another shape, a tensor
-of its own. A heading gives the most that its ratio should be."""
-
-METHOD = """\
-- **Device time** is the summed CUPTI duration of all that one call runs on the GPU: the median of
-  15 calls, interleaved with the peers', with L2 evicted before each by reading 256 MiB.
-- **compile** is `torch.compile(mode="max-autotune-no-cudagraphs", dynamic=False)`. It is slow
-  to start, so of the project's own cases it runs those that have a target.
-- The **floor** is the best of three plain kernels that read and write as many bytes as the case
-  must. It is a measurement and not a bound.
-- A **ratio** is tiletune's time over the other's, so below 1 is a win. The **peer** is the faster
-  of eager and compile. A **target** is the most that a ratio may be, from `bench/targets.csv`.
-- **Host time** is that of a warm call, output allocated: the median of interleaved bursts of 200
-  calls, or of 50 ms if that is fewer, before any profiler has run.
-- The **first call** is on an empty cache. Cases share the worker, and share binaries where their
-  layouts agree.
-- All-equal float16 indices have a case of fewer rows, since eager takes a second for 65,536 rows.
-- Each result is first checked against PyTorch in float64."""
 
 
 def joined(runs: list[Results], suite: list[dict[str, Any]]) -> Results:
@@ -58,11 +34,11 @@ def joined(runs: list[Results], suite: list[dict[str, Any]]) -> Results:
     }
 
 
-def _number(value: float | None, digits: int = 2) -> str:
+def number(value: float | None, digits: int = 2) -> str:
     return "" if value is None else f"{value:.{digits}f}"
 
 
-def _ratio(case: dict[str, Any], against: str) -> float | None:
+def ratio_of(case: dict[str, Any], against: str) -> float | None:
     times = case["device_us"]
     others = [
         times[name]
@@ -72,11 +48,11 @@ def _ratio(case: dict[str, Any], against: str) -> float | None:
     return times["tiletune"] / min(others) if others else None
 
 
-def _verdict(case: dict[str, Any]) -> str:
+def verdict_on(case: dict[str, Any]) -> str:
     if case["name"] not in TARGETS and not case.get("backward"):
         return ""
     against, at_most = TARGETS.get(case["name"], ("eager", 1))
-    ratio = _ratio(case, against)
+    ratio = ratio_of(case, against)
     return (
         ""
         if ratio is None
@@ -84,20 +60,16 @@ def _verdict(case: dict[str, Any]) -> str:
     )
 
 
-def _title(case: dict[str, Any]) -> str:
+def title_of(case: dict[str, Any]) -> str:
     return f"{case['name']} ({case['card']})" if "card" in case else str(case["name"])
 
 
-def _timed(results: Results) -> list[dict[str, Any]]:
+def timed(results: Results) -> list[dict[str, Any]]:
     return [
         case
         for case in results["cases"]
         if case["status"] == "ok" and not sweep.has(case) and not attention.is_swept(case)
     ]
-
-
-def _has_attention_sweep(results: Results) -> bool:
-    return any(map(attention.is_swept, results["cases"]))
 
 
 def device_table(results: Results) -> Table:
@@ -114,16 +86,16 @@ def device_table(results: Results) -> Table:
         ]
     ] + [
         [
-            _title(case),
-            *(_number(case["device_us"].get(name)) for name in names),
-            _number(
+            title_of(case),
+            *(number(case["device_us"].get(name)) for name in names),
+            number(
                 (case["bytes_read"] + case["bytes_written"]) / case["device_us"]["tiletune"] / 1e3,
                 0,
             ),
-            *(_number(_ratio(case, against), 3) for against in ("eager", "peer", "floor")),
-            _verdict(case),
+            *(number(ratio_of(case, against), 3) for against in ("eager", "peer", "floor")),
+            verdict_on(case),
         ]
-        for case in _timed(results)
+        for case in timed(results)
     ]
 
 
@@ -139,31 +111,27 @@ def host_table(results: Results) -> Table:
         ]
     ] + [
         [
-            _title(case),
-            *(_number(case["host_us"].get(name)) for name in ("tiletune", "eager", "compile")),
-            *(_number(case["first_call_s"].get(name)) for name in ("tiletune", "compile")),
+            title_of(case),
+            *(number(case["host_us"].get(name)) for name in ("tiletune", "eager", "compile")),
+            *(number(case["first_call_s"].get(name)) for name in ("tiletune", "compile")),
         ]
-        for case in _timed(results)
+        for case in timed(results)
         if "host_us" in case
     ]
 
 
-def _summary(results: Results) -> list[str]:
-    targeted = [case for case in _timed(results) if case["name"] in TARGETS]
+def summary(results: Results) -> list[str]:
+    targeted = [case for case in timed(results) if case["name"] in TARGETS]
     if not targeted or not all("eager" in case["device_us"] for case in targeted):
         return []
     eager, peer = (
-        1 / statistics.geometric_mean(_ratio(case, against) or 0 for case in targeted)
+        1 / statistics.geometric_mean(ratio_of(case, against) or 0 for case in targeted)
         for against in ("eager", "peer")
     )
-    first_call = statistics.median(
-        case["first_call_s"]["tiletune"] for case in targeted if "first_call_s" in case
-    )
-    held = sum(_verdict(case).endswith("holds") for case in targeted)
+    held = sum(verdict_on(case).endswith("holds") for case in targeted)
     return [
         f"Of {len(targeted)} cases with a target, {held} hold. In geometric mean, tiletune is "
-        f"{eager:.2f} times as fast as eager, and {peer:.2f} times as fast as the faster peer. "
-        f"Their median first call takes {first_call:.2f} s."
+        f"{eager:.2f} times as fast as eager, and {peer:.2f} times as fast as the faster peer."
     ]
 
 
@@ -171,21 +139,21 @@ def machine_of(results: Results) -> str:
     return ", ".join(f"{name} {value}".strip() for name, value in results["machine"].items())
 
 
-def _notes(results: Results) -> list[str]:
-    notes = list(results.get("remarks", []))
+def notes(results: Results) -> list[str]:
+    lines = []
     if own := results.get("own_kernel_host_us"):
-        notes.append(
+        lines.append(
             f"A warm call of a user's own kernel takes the host {own['tiletune']:.2f} µs "
             f"with `tiletune.Kernel`, and {own['triton']:.2f} µs with `triton.autotune`."
         )
-    notes += [
+    lines += [
         f"`{case['name']}` {case['status']}: {case['error']}"
         for case in results["cases"]
         if "error" in case
     ]
     if missing := [case["name"] for case in results["cases"] if case["status"] == "missing"]:
-        notes.append(f"Not measured: {', '.join(missing)}.")
-    return notes
+        lines.append(f"Not measured: {', '.join(missing)}.")
+    return lines
 
 
 def aligned(table: Table) -> str:
@@ -209,77 +177,16 @@ def terminal(results: Results) -> str:
             aligned(device_table(results)),
             aligned(host_table(results)),
             *([aligned(host_cost.table(results["host_cost"]))] if "host_cost" in results else []),
-            *_summary(results),
+            *summary(results),
             *sweep.summary(results["cases"]),
-            *_notes(results),
+            *notes(results),
         ]
     )
 
 
-def markdown(results: Results) -> str:
-    swept = sweep.summary(results["cases"])
-    costs = results.get("host_cost")
-    card = f" The card is an {results['host_cost_card']}." if "host_cost_card" in results else ""
-    parts = [
-        "# Performance",
-        f"From `scripts/benchmark`, which writes this page: {machine_of(results)}. "
-        "Each case ran with its peers in one process, on that card unless it names another.",
-        *_summary(results),
-        "![Device time over tiletune's](performance.svg)",
-        "## On the device",
-        piped(device_table(results)),
-        *(["![Device time by row length](sweep.svg)", *swept] if swept else []),
-        *(["![Causal attention by length](attention.svg)"] * _has_attention_sweep(results)),
-        "## On the host",
-        piped(host_table(results)),
-        *_notes(results),
-        *(
-            ["## The cost of a call", HOST_COST + card, piped(host_cost.table(costs))]
-            if costs
-            else []
-        ),
-        "## Method",
-        METHOD,
-    ]
-    return "\n\n".join(parts) + "\n"
-
-
-def draw_charts(results: Results, directory: Path) -> None:
+def save(figure: Any, path: Path) -> None:
+    """The same figure gives the same bytes."""
     import matplotlib
 
-    figures = {"performance.svg": overview(results)}
-    if sweep.curves(results["cases"]):
-        figures["sweep.svg"] = sweep.figure(results["cases"])
-    if _has_attention_sweep(results):
-        figures["attention.svg"] = attention.figure(results["cases"])
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "tiletune"}):
-        for name, figure in figures.items():
-            figure.savefig(directory / name, metadata={"Date": None})
-
-
-def overview(results: Results) -> Any:
-    """A row for each case. The scale is logarithmic, since the ratios span four decades."""
-    from matplotlib.figure import Figure
-
-    forward = [case for case in _timed(results) if not case.get("backward")]
-    timed = [case for case in forward if "compile" in case["device_us"]] or forward
-    figure = Figure(figsize=(8, 1.4 + 0.165 * len(timed)), layout="constrained")
-    axes = figure.subplots()
-    axes.axvline(1, color="#1b7f5c", label="tiletune")
-    for name, (marker, colour) in MARKS.items():
-        points = {row: 1 / ratio for row, case in enumerate(timed) if (ratio := _ratio(case, name))}
-        if points:
-            axes.plot([*points.values()], [*points], marker, color=colour, label=name, markersize=5)
-    axes.set_yticks(
-        range(len(timed)), [_title(case).replace("$", r"\$") for case in timed], fontsize=8
-    )
-    axes.set(
-        xlabel="Device time over tiletune's (right of the line is slower)",
-        xscale="log",
-        title=results["machine"][""],
-        ylim=(max(len(timed), 1) - 0.4, -0.6),
-    )
-    axes.xaxis.set_major_formatter("{x:g}\N{MULTIPLICATION SIGN}")
-    axes.grid(color="#e6e6e6", linewidth=0.5)
-    axes.legend(loc="upper right")
-    return figure
+        figure.savefig(path, metadata={"Date": None})

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tiletune
-from compare import attention, cases, floor, host_cost, report, sweep
+from compare import attention, cases, floor, host_cost, page, report, sweep
 from compare.check import check
 from support import DEVICE, ROOT, environment, needs_gpu
 
@@ -37,7 +37,7 @@ def test_the_floor_writes_every_byte_that_it_is_to():
 
 def test_the_performance_page_is_what_the_results_generate():
     results = json.loads((ROOT / "docs/performance.json").read_text())
-    assert report.markdown(results) == (ROOT / "docs/performance.md").read_text()
+    assert page.markdown(results) == (ROOT / "docs/performance.md").read_text()
 
 
 def test_runs_are_joined_in_the_suites_order_and_name_another_card():
@@ -62,23 +62,38 @@ def test_a_sweep_is_plotted_and_not_tabled(tmp_path):
     for case in sweep.cases():
         times = {"tiletune": 30 if case["name"].endswith("/9") else 20, "eager": 40, "floor": 20}
         results["cases"].append({"name": case["name"], "status": "ok", "device_us": times})
-    page = report.markdown(results)
-    assert "sum of 16M floats takes from 1.00 times the floor to 1.50, at a length of 9." in page
-    assert "sweep/" not in page
-    report.draw_charts(results, tmp_path)
+    text = page.markdown(results)
+    assert "sum of 16M floats takes from 1.00 times the floor to 1.50, at a length of 9." in text
+    assert "sweep/" not in text
+    page.draw_charts(results, tmp_path)
     assert "Row length" in (tmp_path / "sweep.svg").read_text()
 
 
-@pytest.mark.parametrize("peers", [{}, {"eager": 4}, {"eager": 4, "compile": 2000, "floor": 1}])
-def test_the_overview_shows_each_peer_that_ran_on_a_scale_that_holds_them_all(peers, tmp_path):
+@pytest.mark.parametrize(
+    ("peers", "speedups"),
+    [({}, []), ({"eager": 4}, [2]), ({"eager": 4000, "compile": 2000, "floor": 1}, [1000])],
+)
+def test_the_overview_shows_the_gain_over_the_faster_peer(peers, speedups, tmp_path):
     case = {"name": "a", "status": "ok", "device_us": {"tiletune": 2} | peers}
     results = {"machine": {"": "any"}, "cases": [case]}
-    (axes,) = report.overview(results).axes
+    (axes,) = page.overview(results).axes
     assert axes.get_xscale() == "log"
-    shown = {line.get_label(): line.get_xdata()[0] for line in axes.lines}
-    assert shown == pytest.approx({name: time / 2 for name, time in case["device_us"].items()})
-    report.draw_charts(results, tmp_path)
-    assert "tiletune" in (tmp_path / "performance.svg").read_text()
+    assert [dots.get_xdata()[0] for dots in axes.lines[:-1]] == pytest.approx(speedups)
+    page.draw_charts(results, tmp_path)
+    assert "Speed-up" in (tmp_path / "performance.svg").read_text()
+
+
+def test_a_familys_table_hides_no_loss_and_no_missed_target():
+    times = {f"sum/{n}": 10 + n for n in range(7)} | {"sum/64m.all": 17}
+    times |= {"sum/tie": 101, "sum/loss": 103, "sum/worst": 200, "topk/1": 1}
+    cases = [
+        {"name": name, "status": "ok", "device_us": {"tiletune": us, "eager": 100, "floor": 1}}
+        for name, us in times.items()
+    ]
+    families = page.families({"cases": cases})
+    assert [*families] == ["Sorting", "Reductions and scans"]
+    shown = [row[0] for row in page.short_table(families["Reductions and scans"])[1:]]
+    assert shown == ["sum/0", "sum/5", "sum/64m.all", "sum/loss", "sum/worst"]
 
 
 @needs_gpu

@@ -155,6 +155,7 @@ def markdown(results: Results) -> str:
     parts = [
         "# Whole models",
         f"From `scripts/benchmark --models`, which writes this page: {machine_of(results)}.{cut}",
+        "![Each model's speed-up over eager](models.svg)",
         " ".join(summary(results)),
         *results.get("remarks", []),
         *(f"## {title}\n\n{piped(table)}" for title, table in tables(results).items()),
@@ -167,3 +168,36 @@ def markdown(results: Results) -> str:
 def terminal(results: Results) -> str:
     titled = [f"{title}\n{aligned(table)}" for title, table in tables(results).items()]
     return "\n\n".join([machine_of(results), *titled, *summary(results)])
+
+
+BARS = {
+    "tiletune": ("tiletune.enable()", "#7cc4a8"),
+    "compile": ("torch.compile", "#9a9a9a"),
+    "backend": ('torch.compile(backend="tiletune")', "#1b7f5c"),
+}
+
+
+def figure(results: Results) -> Any:
+    """Each model's speed-ups over eager, by the device's time and by the clock."""
+    from matplotlib.figure import Figure
+
+    models = {name: runs for name, runs in results["models"].items() if "eager" in runs}
+    drawing = Figure(figsize=(8, 1.3 + 0.5 * len(models)), layout="constrained")
+    titles = {"device_ms": "On the device", "step_ms": "A whole step"}
+    panels = drawing.subplots(1, 2, sharex=True, sharey=True)
+    for axes, (key, title) in zip(panels, titles.items(), strict=True):
+        for place, (runner, (label, colour)) in enumerate(BARS.items(), -1):
+            bars = {}
+            for row, runs in enumerate(models.values()):
+                own = runs.get(runner, {})
+                if ratio := _ratio(own.get(f"eager_{key}", runs["eager"].get(key)), own.get(key)):
+                    bars[row + 0.27 * place] = ratio
+            drawn = axes.barh([*bars], [*bars.values()], 0.27, color=colour, label=label)
+            axes.bar_label(drawn, fmt="%.2f", fontsize=7, padding=2)
+        axes.axvline(1, color="black", linewidth=0.6)
+        axes.set(title=title, xlabel="Speed-up over eager")
+        axes.margins(x=0.12)
+    panels[0].set_yticks(range(len(models)), [name.replace("$", r"\$") for name in models])
+    panels[0].invert_yaxis()
+    drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return drawing
