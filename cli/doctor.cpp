@@ -179,8 +179,7 @@ void check_tools(Checklist& checklist, bool emulated) {
     checklist.skip("trial", "there is no device");
   }
   if (!has_worker) return checklist.skip("CUPTI", "it is loaded by the worker");
-  if (emulated || timer.empty())
-    return checklist.skip("CUPTI", cupti + " loads, but has no GPU to time");
+  if (emulated || timer.empty()) return checklist.skip("CUPTI", "it loads, but has no GPU to time");
   checklist.check(
       "CUPTI",
       "Run outside any profiler, with the GPU in the default compute mode (nvidia-smi -c "
