@@ -36,15 +36,20 @@ def test_a_wheel_compiles_with_no_toolkit(installed):
     if subprocess.run(["unshare", "-rm", "true"]).returncode != 0:
         pytest.skip("hiding the toolkit needs a mount namespace")
     toolkit = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve().parents[1]
-    script = 'mount -t tmpfs hidden "$0" && exec "$1" doctor --json'
-    doctor = subprocess.run(
-        ["unshare", "-rm", "sh", "-c", script, toolkit, installed / "tune-offline"],
-        env={"PATH": os.defpath, "TILETUNE_CACHE": str(installed / "unused.sqlite")},
-        capture_output=True,
-        text=True,
-    )
-    details = {row["check"]: row["detail"] for row in json.loads(doctor.stdout)}
-    assert details["NVRTC"] == "NVRTC 13.0 compiled a kernel for sm_90a"
+    script = 'mount -t tmpfs hidden "$0" && exec "$@"'
+
+    def doctor(*options):
+        command = [installed / "tune-offline", "doctor", "--json", *options]
+        outcome = subprocess.run(
+            ["unshare", "-rm", "sh", "-c", script, toolkit, *command],
+            env={"PATH": os.defpath, "TILETUNE_CACHE": str(installed / "unused.sqlite")},
+            capture_output=True,
+            text=True,
+        )
+        return {row["check"]: row["detail"] for row in json.loads(outcome.stdout)}
+
+    assert doctor()["NVRTC"] == "NVRTC 13.0 compiled a kernel for sm_90a"
+    assert doctor("--device", "emulator")["trial"] == "a kernel was compiled, checked and timed"
 
 
 @pytest.mark.xdist_group("wheel")
