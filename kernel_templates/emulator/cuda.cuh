@@ -13,8 +13,7 @@
 #define __constant__ __attribute__((visibility("default")))
 
 // Where the toolkit is installed, float4 and its kin come from there, as they do for cuda_fp16.h.
-// NVIDIA's wheel of the runtime has that header too, but not those of crt/ that it needs.
-#if __has_include(<vector_functions.h>) && __has_include(<crt/host_defines.h>)
+#if __has_include(<vector_functions.h>)
 #include <vector_functions.h>
 #undef __forceinline__
 #undef __launch_bounds__

@@ -102,8 +102,11 @@ std::vector<std::string> HostCompiler::command_with(
       // A shortened trail of instantiations may lack the author's line.
       "-ftemplate-backtrace-limit=0"};
   command.insert(command.end(), arguments.begin(), arguments.end());
-  for (const std::string& path : cuda::toolkit_include_directories())
-    command.push_back("-I" + path);
+  for (const std::string& path : cuda::toolkit_include_directories()) {
+    // NVIDIA's wheel of the runtime has headers that include crt/, which is in another wheel.
+    const bool is_incomplete = fs::exists(path + "/vector_types.h") && !fs::exists(path + "/crt");
+    if (!is_incomplete) command.push_back("-I" + path);
+  }
   command.insert(command.end(), command_.begin() + 1, command_.end());
   return command;
 }
