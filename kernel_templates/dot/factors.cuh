@@ -12,6 +12,16 @@ struct Place {
   int outer, k;
 };
 
+/// The place in the depth whose term a product of `T`s adds at this step. The tensor cores take
+/// doubles in an order in which no two lanes meet in a bank, whichever way the memory runs. It
+/// shuffles each 16 places, and a lane has steps n and n + 4, which are neighbours in memory.
+template <class T>
+__forceinline__ constexpr int place_of_step(int step) {
+  if (!is_same<T, double> || !hardware::is_ampere) return step;
+  const int quarter = step & 3;
+  return (step & -16) + 4 * quarter + 2 * (quarter >> 1 ^ (step >> 3 & 1)) + (step >> 2 & 1);
+}
+
 /// The two factors differ only in which of their dimensions is the depth.
 template <class S, bool IsLeft>
 struct Factor {
@@ -68,9 +78,7 @@ struct Factor {
         return hardware::round_to_tf32(*at({outer, quarter}, {fixed.outer, fixed.k + 4 * n}));
       });
     } else {
-      // Any order of the depth will do if both factors keep it. In this one, which deals out 16
-      // steps at a time, no two lanes meet in a bank whichever way the memory runs.
-      const Place own{outer, 4 * quarter + 2 * ((quarter / 2) ^ (fixed.k / 8 % 2))};
+      const Place own{outer, place_of_step<T>(quarter + fixed.k % 16)};
       const int k = fixed.k & -16;
       if constexpr (runs_along_depth) {
         return pair(own, {fixed.outer, k});

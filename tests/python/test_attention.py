@@ -83,7 +83,7 @@ def test_huge_scores_choose_one_value_and_give_finite_gradients():
     assert all(gradient.isfinite().all() for gradient in gradients)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64] if ON_GPU else [torch.float32])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_a_row_that_sees_one_key_gives_no_gradient_to_the_scores(dtype):
     mask = randn(20, 30, dtype=dtype).where(torch.eye(20, 30, device=DEVICE) > 0, -math.inf)
     _, of_query, of_key, _, of_mask = step(ours, [*inputs(1, 2, 2, 20, 30, 24, dtype=dtype), mask])

@@ -47,7 +47,11 @@ def test_it_is_right_when_tuned(name, tuning, capfd):
 
 @needs_gpu
 def test_no_candidate_of_attention_loses_for_rounding_a_long_sequence(tuning, capfd):
-    run.tutorial("attention")["attention"](*randn(3, 1, 8, 4096, 64, dtype=torch.bfloat16))
+    tiletune.configure(budget_seconds=600)  # A busy host would not get through enough of them.
+    try:
+        run.tutorial("attention")["attention"](*randn(3, 1, 8, 4096, 64, dtype=torch.bfloat16))
+    finally:
+        tiletune.configure(budget_seconds=5)
     assert tuning()["timed"] > 10
     assert "disagree" not in capfd.readouterr().err
 
