@@ -1,5 +1,6 @@
 """DTensor arguments: on two ranks with the emulator, and on one where there is a GPU."""
 
+import os
 import subprocess
 import sys
 
@@ -71,3 +72,6 @@ def test_results_and_gradients_are_those_of_the_whole_tensors(tmp_path):
 
 if __name__ == "__main__":
     run_rank(int(sys.argv[1]), sys.argv[2])
+    if not ON_GPU:
+        # Gloo's threads outlive their group, and abort if they free a tensor while Python exits.
+        os._exit(0)
