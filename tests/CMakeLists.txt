@@ -12,8 +12,11 @@ target_compile_definitions(test_support PUBLIC TILETUNE_SOURCE_DIR="${PROJECT_SO
 add_executable(test_client programs/client.cpp)
 target_link_libraries(test_client PRIVATE test_support)
 
-add_executable(release_0_1 promises/programs/release_0_1.cpp)
-target_link_libraries(release_0_1 PRIVATE tiletune::tiletune)
+set(releases release_0_1 release_0_2)
+foreach(release ${releases})
+  add_executable(${release} promises/programs/${release}.cpp)
+  target_link_libraries(${release} PRIVATE tiletune::tiletune)
+endforeach()
 
 # Kernels call the sanitizers' runtime in the test program, so one compiler must make both.
 # CUDA defines the conversion of any float to an integer, which Clang would report.
@@ -40,7 +43,7 @@ add_test_program(tuner_tests tuner cache cli gpu promises)
 target_link_libraries(tuner_tests PRIVATE
   tiletune_cli SQLite::SQLite3 CUDA::cudart_static)
 add_dependencies(tuner_tests test_client tune-offline search_benchmark
-  own_kernel own_matmul softmax_demo sum_columns release_0_1)
+  own_kernel own_matmul softmax_demo sum_columns ${releases})
 
 add_test(NAME Package.IsFoundAndRunsOutsideTheCheckout
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs/use_installed_package ${PROJECT_BINARY_DIR})

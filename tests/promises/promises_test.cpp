@@ -110,12 +110,19 @@ TEST_F(FormatOne, MayGainColumnsAndFieldsWithoutLosingThisRelease) {
               HasSubstr("is damaged"));
 }
 
-using Releases = Fresh;
+class Releases : public Fresh {
+ protected:
+  static void expect_output(const std::string& program, const std::string& output) {
+    const Outcome outcome = Program(program).wait();
+    EXPECT_EQ(outcome.output, output) << outcome.errors;
+  }
+};
 
 TEST_F(Releases, AProgramWrittenForTheFirstStillRuns) {
-  const Outcome outcome = Program("release_0_1").wait();
-  EXPECT_EQ(outcome.output, "1 tuned, 2 timed\n") << outcome.errors;
+  expect_output("release_0_1", "1 tuned, 2 timed\n");
 }
+
+TEST_F(Releases, AProgramWrittenForTheSecondStillRuns) { expect_output("release_0_2", "kept\n"); }
 
 }  // namespace
 }  // namespace tiletune::test

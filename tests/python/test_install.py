@@ -79,6 +79,8 @@ def test_a_wheel_works_outside_the_checkout(installed, tmp_path):
     assert "1 winner in" in listing.stdout
 
 
-def test_a_program_written_for_the_first_release_still_runs(tuning):
-    program = ROOT / "tests/promises/programs/release_0_1.py"
+@pytest.mark.parametrize(
+    "program", sorted(ROOT.glob("tests/promises/programs/*.py")), ids=lambda path: path.stem
+)
+def test_a_program_written_for_a_release_still_runs(tuning, program):
     assert run_python(program.read_text()) == "kept\n"
