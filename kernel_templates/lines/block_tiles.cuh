@@ -37,12 +37,15 @@ class BlockTiles {
                    : static_cast<unsigned>(workspace.size(0)) / size_of_a_part),
         partials_(workspace.data) {
     const unsigned sharers = Config::stage == finishing ? 1 : parts_;
-    group_ = static_cast<int>(blockIdx.x / sharers);
-    part_ = static_cast<int>(blockIdx.x % sharers);
+    const unsigned job = Config::stage == trailing ? take_turn() : blockIdx.x;
+    group_ = static_cast<int>(job / sharers);
+    part_ = static_cast<int>(job % sharers);
 
     start_ = start_of(x, group_);
-    if (const unsigned later = blockIdx.x + Config::ahead; Config::ahead > 0 && later < gridDim.x)
-      prefetch(x, moved(start_of(x, later / sharers), later % sharers));
+    if constexpr (Config::stage == together && Config::ahead > 0) {
+      if (const unsigned later = blockIdx.x + Config::ahead; later < gridDim.x)
+        prefetch(x, moved(start_of(x, later / sharers), later % sharers));
+    }
 
     const int tiles =
         static_cast<int>(ceil_div(length_ + (Config::shifted ? Spread::vec - 1 : 0), extent));
@@ -135,8 +138,23 @@ class BlockTiles {
   int first_;
   int end_;
   Part start_;
+  bool leads_ = false;  // Whether a `trailing` block is the first of its part's two.
 
  private:
+  /// Counts through the parts of all the lines. The leading blocks get a start of a line and
+  /// `Config::ahead` parts, and then the two kinds alternate. So a block waits only for earlier
+  /// ones, which have mostly ended, and finds its part still in L2.
+  __forceinline__ unsigned take_turn() {
+    const unsigned jobs = gridDim.x / 2;
+    const unsigned start = smaller(static_cast<unsigned>(parts_ + Config::ahead), jobs);
+    const unsigned turn = blockIdx.x - start;
+    leads_ = blockIdx.x < start;
+    if (leads_) return blockIdx.x;
+    if (turn >= 2 * (jobs - start)) return blockIdx.x - jobs;
+    leads_ = turn % 2 == 1;
+    return turn / 2 + (leads_ ? start : 0);
+  }
+
   /// The first tile of a group of lines.
   __forceinline__ static Part start_of(const auto& x, int64 group) {
     const Matrix start{axis == 1 ? Plain::at(group, 0) : Plain::at(0, group)};

@@ -156,6 +156,20 @@ class Lines : Cluster<Config::blocks>, public lines::BlockTiles<Config> {
       then(cluster().reduce(own(), operation));
     } else if constexpr (Config::stage == lines::summarizing) {
       leave(own());
+    } else if constexpr (Config::stage == lines::trailing) {
+      static_assert(width == 1);
+      auto* const posts =
+          static_cast<detail::Post<decltype(identity)>*>(partials_) + int64{group_} * parts_;
+      if (Tiles::leads_) {
+        const auto summary = own()(0, 0);
+        if (thread_id() == 0) posts[part_].send(summary);
+        return;
+      }
+      auto total = identity;
+#pragma unroll 1
+      for (int part = thread_id(); part < parts_; part += Config::threads)
+        total = operation(total, posts[part].wait());
+      then(reduce_across_threads<axis>(full(edge(), total), operation));
     } else {
       then(collect(parts_, identity, operation));
     }

@@ -57,24 +57,26 @@ Plan make_plan(const std::string& entry, const Task& task, const Config& c, cons
             : t.groups();
   const std::int64_t blocks = groups * parts;
   const std::int64_t rounds = task.passes ? task.passes->rounds : 1;
+  const bool has_posts = stages[0] == looking_back || stages[0] == trailing;
   const std::int64_t words =
       stages[0] == together ? 0
-      : stages[0] == looking_back
-          ? 2 * blocks * t.shape.summary_bytes / 4
-          : std::max(ceil_div(rounds * blocks * t.lines * t.shape.summary_bytes, 8), 1L);
+      : has_posts           ? 2 * blocks * t.shape.summary_bytes / 4
+                  : std::max(ceil_div(rounds * blocks * t.lines * t.shape.summary_bytes, 8), 1L);
+  const std::int64_t ahead =
+      blocks_ahead(t, p.gpu()) * c.find("lead").value_or(c.find("prefetches").value_or(0));
   std::vector<Operand> operands;
   operands.reserve(t.shape.operands + 1);
   for (int i = 0; i < t.shape.operands; ++i) operands.push_back(Operand::argument(i));
   operands.push_back(
       Operand::scratch(0).as_strided({words == 0 ? 0 : size_of_a_part * parts}, {0}));
 
-  Plan plan{.scratch = {{DType::int64, {words}, stages[0] == looking_back}}};
+  Plan plan{.scratch = {{DType::int64, {words}, has_posts}}};
   for (const Stage stage : stages) {
     const std::int64_t cluster = stage == together ? parts : 1;
     const Tiling own = stage == finishing ? t.finishing() : t;
     Config config = own.config()
                         .with(task.constants)
-                        .with({{"ahead", c.find("prefetches") == 1 ? blocks_ahead(t, p.gpu()) : 0},
+                        .with({{"ahead", ahead},
                                {"stage", stage},
                                {"blocks", cluster},
                                {"padding", t.lines}});
@@ -86,7 +88,7 @@ Plan make_plan(const std::string& entry, const Task& task, const Config& c, cons
     }
     plan.launches.push_back({.entry = entry,
                              .config = config,
-                             .grid = stage == finishing ? own.groups() : blocks,
+                             .grid = stage == finishing ? own.groups() : stage == trailing ? 2 * blocks : blocks,
                              .cluster = cluster,
                              .shared_bytes = t.parked_bytes(),
                              .operands = operands});

@@ -215,6 +215,21 @@ Rules splitting(const Task& task) {
           stages};
 }
 
+/// Rows that are too long to hold well are read twice, the second time from L2. The first reading
+/// is ahead of the second by a row, and by `lead` times the bytes that memory has in flight.
+Rules with_trailing_blocks() {
+  return {"trail",
+          {{"threads", {128, 256, 512}, 256}, vec_parameter(), {"each", {16, 32}, 32}, {"lead", {0, 1, 2, 4}, 2}},
+          [](const Shape& s, const Config& c) { return Tiling::streamed(s, c, 1); },
+          [](const Tiling& t, const Config&, const Gpu& gpu) {
+            const Shape& s = t.shape;
+            const bool is_long = s.is_rows() && 2 * s.length > gpu.cluster_blocks * block_capacity(s);
+            return is_long && s.count > 1 && t.tiles() > 1 && t.tiles() <= 4 * t.threads ? t.tiles() : 0;
+          },
+          [](const Shape&, const Gpu&) -> Preference { return std::nullopt; },
+          {trailing}};
+}
+
 /// A kernel that needs no total gives each tile a block.
 Rules in_tiles() {
   return {"tiles",
@@ -304,6 +319,7 @@ std::vector<Algorithm> algorithms_for(const std::string& entry, const Task& task
   if (task.work == LineWork::scan) add(with_look_back());
   add(streaming());
   add(splitting(task));
+  if (task.work == LineWork::map && !task.passes) add(with_trailing_blocks());
   return algorithms;
 }
 

@@ -52,6 +52,18 @@ TEST_F(Softmax, EveryCandidateIsRightOnLongOddRows) {
               ElementsAre("block", "cluster", "split", "stream"));
 }
 
+TEST_F(Softmax, EveryCandidateIsRightInPlaceOnRowsTooLongToHoldWell) {
+  const Array x = random_array({3, 65601}, DType::float32);
+  const Array y(x.sizes(), x.dtype());
+  const Values values = x.read();
+  const auto in_place = [&] {
+    y.write(values);
+    softmax(y, 1, y);
+  };
+  EXPECT_THAT(expect_every_candidate(in_place, {{y, map_lines(x, {1}, shares), 3e-6}}),
+              testing::Contains("trail"));
+}
+
 TEST_F(Softmax, ByDefaultIsRightOnRowsJustPastAPowerOfTwo) {
   const Array x = random_array({2, 32769}, DType::float32);
   const Array y(x.sizes(), x.dtype());
