@@ -12,16 +12,6 @@ struct Place {
   int outer, k;
 };
 
-/// The place in the depth whose term a product of `T`s adds at this step. The tensor cores take
-/// doubles in an order in which no two lanes meet in a bank, whichever way the memory runs. It
-/// shuffles each 16 places, and a lane has steps n and n + 4, which are neighbours in memory.
-template <class T>
-__forceinline__ constexpr int place_of_step(int step) {
-  if (!is_same<T, double> || !hardware::is_ampere) return step;
-  const int quarter = step & 3;
-  return (step & -16) + 4 * quarter + 2 * (quarter >> 1 ^ (step >> 3 & 1)) + (step >> 2 & 1);
-}
-
 /// The two factors differ only in which of their dimensions is the depth.
 template <class S, bool IsLeft>
 struct Factor {
@@ -69,22 +59,13 @@ struct Factor {
     }
   }
 
-  /// This lane's two elements of an 8 x 8 square of TF32 numbers or doubles.
-  __forceinline__ auto wide_pair(int own_outer, Place fixed) const {
-    const int outer = own_outer + lane_id() / 4;
-    const int quarter = lane_id() % 4;
+  /// This lane's element of an 8 x 4 rectangle.
+  __forceinline__ auto wide_element(int own_outer, Place fixed) const {
+    const T value = *at({own_outer + lane_id() / 4, lane_id() % 4}, fixed);
     if constexpr (is_same<T, float>) {
-      return Vector<unsigned, 2>::generate([&](int n) {
-        return hardware::round_to_tf32(*at({outer, quarter}, {fixed.outer, fixed.k + 4 * n}));
-      });
+      return hardware::round_to_tf32(value);
     } else {
-      const Place own{outer, place_of_step<T>(quarter + fixed.k % 16)};
-      const int k = fixed.k & -16;
-      if constexpr (runs_along_depth) {
-        return pair(own, {fixed.outer, k});
-      } else {
-        return Vector<T, 2>::generate([&](int n) { return *at(own, {fixed.outer, k + n}); });
-      }
+      return value;
     }
   }
 

@@ -36,23 +36,23 @@ __forceinline__ void dot_narrow(const A& a, B b, Sum& sum) {
 template <int Depth, class A, class B, class Sum>
 __forceinline__ void dot_wide(A a, B b, Sum& sum) {
   using Spread = typename Sum::Spread;
+  using Word = decltype(a.wide_element(0, {}));
 #pragma unroll
   for (int k = 0; k < Depth; k += 8) {
-    decltype(b.wide_pair(0, {})) right[Sum::cols / 2];
+    Word right[Sum::cols];
 #pragma unroll
-    for (int j = 0; j < Sum::cols; j += 2)
-      right[j / 2] = b.wide_pair(Spread::warp_col(), {Spread::col_step(j), k});
+    for (int j = 0; j < Sum::cols; ++j)
+      right[j] = b.wide_element(Spread::warp_col(), {Spread::col_step(j & -2), k + j % 2 * 4});
 #pragma unroll
     for (int i = 0; i < Sum::rows; i += 2) {
-      const auto upper = a.wide_pair(Spread::warp_row(), {Spread::row_step(i), k});
-      const auto lower = a.wide_pair(Spread::warp_row(), {Spread::row_step(i + 1), k});
-      const decltype(upper[0]) left[] = {upper[0], lower[0], upper[1], lower[1]};
+      Word left[4];
 #pragma unroll
-      for (int j = 0; j < Sum::cols; j += 2) {
-        const decltype(upper[0]) column[] = {right[j / 2][0], right[j / 2][1]};
+      for (int n = 0; n < 4; ++n)
+        left[n] = a.wide_element(Spread::warp_row(), {Spread::row_step(i + n % 2), k + n / 2 * 4});
+#pragma unroll
+      for (int j = 0; j < Sum::cols; j += 2)
         hardware::multiply_add<typename A::T, typename B::T>(&sum(i, j), &sum(i + 1, j), left,
-                                                             column);
-      }
+                                                             &right[j]);
     }
   }
 }

@@ -204,7 +204,7 @@ TEST(TileLibrary, IsWhatTheStoredWinnersWereTunedWith) {
     return detail::Source(KernelSpec{.source = text}).digest;
   };
   EXPECT_EQ(digest_of("#include <tiletune/tile.cuh>"), "96bce8bd050824047dea47de16cbcd9d");
-  EXPECT_EQ(digest_of("#include <tiletune/dot.cuh>"), "0c0089c3447d319f9a1735b14355afd8");
+  EXPECT_EQ(digest_of("#include <tiletune/dot.cuh>"), "40d89cfe5242aa4de14d5673eea9836f");
 }
 
 }  // namespace
