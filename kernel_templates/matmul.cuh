@@ -5,6 +5,7 @@
 #include "dot/dot.cuh"
 #include "dot/order.cuh"
 #include "dot/pipeline.cuh"
+#include "dot/roles.cuh"
 #include "dot/tensor_map.cuh"
 #include "tile/cluster.cuh"
 #include "tile/memory.cuh"
@@ -123,17 +124,34 @@ struct DirectStores {
   const V& view;
 };
 
-/// Hopper's way: blocks that stay for job after job. The producer runs ahead into the next job
-/// while the consumers store the last.
+template <Mapped A, Mapped B>
+struct MappedStage {
+  typename A::Tile a;
+  typename B::Tile b;
+};
+
+/// The producer's work. It runs ahead into the next job while the consumers store the last.
+template <class Config>
+__forceinline__ void load_jobs(const Jobs<Config>& jobs, auto& ring, const auto& a, const auto& b) {
+  jobs.for_each([&](const Job& job) {
+#pragma unroll 1
+    for (int step = job.first_step; step < job.first_step + job.steps; ++step) {
+      ring.fill([&](auto& stage, Arrival arrival) {
+        a.load(stage.a, arrival, job.tile.row * Config::rows, step * Config::depth, job.batch);
+        b.load(stage.b, arrival, step * Config::depth, job.tile.col * Config::cols, job.batch);
+      });
+    }
+  });
+}
+
+/// Hopper's way: blocks that stay for job after job, and whose tiles the copy engine loads.
 template <class Config, Precision P, Mapped A, Mapped B, class Y>
+  requires(sizeof(typename A::Element) == 2)
 __forceinline__ void multiply(const A& a, const B& b, const Y& y, int steps, int group,
                               auto epilogue) {
   using Stores =
       Conditional<Mapped<Y>, Outbox<Y, Config::threads, Config::buffers>, DirectStores<Y>>;
-  struct Stage {
-    typename A::Tile a;
-    typename B::Tile b;
-  };
+  using Stage = MappedStage<A, B>;
   struct Memory {
     Stage stages[Config::stages];
     typename Stores::Memory stores;
@@ -163,17 +181,38 @@ __forceinline__ void multiply(const A& a, const B& b, const Y& y, int steps, int
     });
     stores.finish();
   } else if (ring.is_producer()) {
-    jobs.for_each([&](const Job& job) {
-#pragma unroll 1
-      for (int step = job.first_step; step < job.first_step + job.steps; ++step) {
-        ring.fill([&](Stage& stage, Arrival arrival) {
-          a.load(stage.a, arrival, job.tile.row * Config::rows, step * Config::depth, job.batch);
-          b.load(stage.b, arrival, step * Config::depth, job.tile.col * Config::cols, job.batch);
-        });
-      }
-    });
+    load_jobs(jobs, ring, a, b);
   }
   ring.finish();
+}
+
+/// The same for floats and doubles, which each warp multiplies alone. It computes no addresses and
+/// meets no other warp at a barrier, so nearly all its instructions are arithmetic.
+template <class Config, Precision P, Mapped A, Mapped B>
+  requires(sizeof(typename A::Element) > 2)
+__forceinline__ void multiply(const A& a, const B& b, const auto& y, int steps, int group,
+                              auto epilogue) {
+  using Stage = MappedStage<A, B>;
+  Ring<Stage, Config::stages, Config::threads> ring(aligned_shared<Stage[Config::stages]>());
+  const Jobs<Config> jobs(a.view, y, steps, group);
+
+  const auto produce = [&] {
+    if (ring.is_producer()) load_jobs(jobs, ring, a, b);
+  };
+  by_roles<Config::threads>(produce, [&] {
+    jobs.for_each([&](const Job& job) {
+      const auto tile = DotTile<Config, Config::rows, Config::cols>::at(job.tile.row, job.tile.col);
+      auto sum = full(tile, typename A::Element{});
+#pragma unroll 1
+      for (int step = 0; step < job.steps; ++step) {
+        const Stage& stage = ring.acquire();
+        dot<P>(stage.a, stage.b, sum);
+        ring.finish_reading();
+        ring.release();
+      }
+      store(y.matrix(job.matrix), tile, finished<Config>(sum, tile, job.batch, epilogue));
+    });
+  });
 }
 
 /// For a left factor of at most eight rows, as in decoding, where all the time goes to reading the

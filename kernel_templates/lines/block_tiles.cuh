@@ -141,7 +141,7 @@ class BlockTiles {
   bool leads_ = false;  // Whether a `trailing` block is the first of its part's two.
 
  private:
-  /// Counts through the parts of all the lines. The leading blocks get a start of a line and
+  /// Counts through the parts of all the lines. The leading blocks start ahead by a whole line and
   /// `Config::ahead` parts, and then the two kinds alternate. So a block waits only for earlier
   /// ones, which have mostly ended, and finds its part still in L2.
   __forceinline__ unsigned take_turn() {

@@ -74,12 +74,10 @@ Plan make_plan(const std::string& entry, const Task& task, const Config& c, cons
   for (const Stage stage : stages) {
     const std::int64_t cluster = stage == together ? parts : 1;
     const Tiling own = stage == finishing ? t.finishing() : t;
-    Config config = own.config()
-                        .with(task.constants)
-                        .with({{"ahead", ahead},
-                               {"stage", stage},
-                               {"blocks", cluster},
-                               {"padding", t.lines}});
+    Config config =
+        own.config()
+            .with(task.constants)
+            .with({{"ahead", ahead}, {"stage", stage}, {"blocks", cluster}, {"padding", t.lines}});
     if (task.passes) {
       config = config.with({{"rounds", rounds},
                             {"round", stage == summarizing ? std::ssize(plan.launches) : rounds},
@@ -88,7 +86,9 @@ Plan make_plan(const std::string& entry, const Task& task, const Config& c, cons
     }
     plan.launches.push_back({.entry = entry,
                              .config = config,
-                             .grid = stage == finishing ? own.groups() : stage == trailing ? 2 * blocks : blocks,
+                             .grid = stage == finishing  ? own.groups()
+                                     : stage == trailing ? 2 * blocks
+                                                         : blocks,
                              .cluster = cluster,
                              .shared_bytes = t.parked_bytes(),
                              .operands = operands});

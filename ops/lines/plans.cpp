@@ -219,12 +219,17 @@ Rules splitting(const Task& task) {
 /// is ahead of the second by a row, and by `lead` times the bytes that memory has in flight.
 Rules with_trailing_blocks() {
   return {"trail",
-          {{"threads", {128, 256, 512}, 256}, vec_parameter(), {"each", {16, 32}, 32}, {"lead", {0, 1, 2, 4}, 2}},
+          {{"threads", {128, 256, 512}, 256},
+           vec_parameter(),
+           {"each", {16, 32}, 32},
+           {"lead", {0, 1, 2, 4}, 2}},
           [](const Shape& s, const Config& c) { return Tiling::streamed(s, c, 1); },
           [](const Tiling& t, const Config&, const Gpu& gpu) {
             const Shape& s = t.shape;
-            const bool is_long = s.is_rows() && 2 * s.length > gpu.cluster_blocks * block_capacity(s);
-            return is_long && s.count > 1 && t.tiles() > 1 && t.tiles() <= 4 * t.threads ? t.tiles() : 0;
+            const bool is_long =
+                s.is_rows() && 2 * s.length > gpu.cluster_blocks * block_capacity(s);
+            return is_long && s.count > 1 && t.tiles() > 1 && t.tiles() <= 4 * t.threads ? t.tiles()
+                                                                                         : 0;
           },
           [](const Shape&, const Gpu&) -> Preference { return std::nullopt; },
           {trailing}};

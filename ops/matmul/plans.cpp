@@ -65,13 +65,14 @@ Config usual_tiling(const Shape& shape, std::int64_t least, std::int64_t most_ro
   return c.with({{"splits", parts}, {"group", is_grouped ? 8 : 1}});
 }
 
-// Hopper's algorithm.
+// Hopper's algorithms.
 
-bool has_warpgroups(const Shape& shape) {
-  return shape.gpu.sm == 90 && shape.element == 2 && shape.depth >= least_packed_depth &&
-         shape.rank <= 5 &&
+bool has_engine(const Shape& shape) {
+  return shape.gpu.sm == 90 && shape.depth >= least_packed_depth && shape.rank <= 5 &&
          std::max({shape.rows, shape.cols, shape.depth, shape.batches}) <= 1 << 30;
 }
+
+bool has_warpgroups(const Shape& shape) { return has_engine(shape) && shape.element == 2; }
 
 Plan warpgroup_plan(const Config& c, const Problem& p) {
   Launches launches(c, p);
@@ -115,6 +116,50 @@ Algorithm by_warpgroups() {
         return c;
       },
       .plan = warpgroup_plan};
+}
+
+Plan ring_plan(const Config& c, const Problem& p) {
+  constexpr std::int64_t alignment_bytes = 1024;
+  const Shape shape(p);
+  Launches launches(c, p);
+  // The producer's warpgroup gives its registers to the consumers.
+  return launches.finish(
+      {.config = {{"block", 32 * c["warps"] + 128}, {"resident", 1}, {"cluster", 1}},
+       .grid = std::min<std::int64_t>(launches.parts() * shape.tiles(c), shape.gpu.sm_count),
+       .shared_bytes = c["stages"] * stage_bytes(c, shape) + alignment_bytes,
+       .operands = {{launches.aligned(0).as_tensor_map(c["rows"], c["depth"]),
+                     launches.aligned(1).as_tensor_map(c["depth"], c["cols"]),
+                     launches.output()}}});
+}
+
+/// For floats and doubles.
+Algorithm by_ring() {
+  const auto applies = [](const Shape& shape) {
+    return has_engine(shape) && shape.element > 2 && !is_skinny(shape);
+  };
+  return {.name = "ring",
+          .space = {{"rows", {64, 128, 256}},
+                    {"cols", {64, 128}},
+                    {"depth", {32}},
+                    {"stages", {3}},
+                    {"warps", {8}},
+                    groups(),
+                    splits()},
+          .valid =
+              [=](const Config& c, const Problem& p) {
+                const Shape shape(p);
+                return applies(shape) && suits(c, shape, 64) &&
+                       c["stages"] * stage_bytes(c, shape) < shape.gpu.shared_bytes;
+              },
+          .prefer = [=](const Problem& p) -> std::optional<Config> {
+            const Shape shape(p);
+            // The host takes longer to encode the maps than a small product gains from them.
+            const bool is_large = p.numel(2) >= (std::int64_t{1} << 28) / std::max(shape.depth, 1L);
+            if (!applies(shape) || !is_large) return std::nullopt;
+            return usual_tiling(shape, 64, shape.element == 8 ? 128 : 256, 128)
+                .with({{"depth", 32}, {"stages", 3}, {"warps", 8}});
+          },
+          .plan = ring_plan};
 }
 
 // The portable algorithm.
@@ -187,7 +232,7 @@ Algorithm by_warps() {
 }  // namespace
 
 KernelSpec make_spec(std::string name, std::string source, bool is_tf32) {
-  std::vector algorithms{by_warpgroups(), by_warps()};
+  std::vector algorithms{by_warpgroups(), by_ring(), by_warps()};
   // It keeps every bit of its factors, and so would not match a reference that rounds them.
   if (!is_tf32) algorithms.insert(algorithms.begin(), for_few_rows());
   return {.name = std::move(name),

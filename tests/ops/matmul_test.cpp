@@ -111,6 +111,19 @@ TEST_F(Matmul, EveryCandidateOfHopperIsRightOnTurnedFactorsAndADeepProduct) {
   expect_hopper_ran(f.expect_candidates(pretended(90, 2)), {"wgmma", "splits=4", "cluster=2"});
 }
 
+TEST_F(Matmul, EveryCandidateOfHopperIsRightOnFloatsAndDoubles) {
+  const auto expect_ring = [](const Factors& f, const std::function<void()>& call = {}) {
+    EXPECT_EQ(occurrences(f.expect_candidates(pretended(90, 2), call), "ring") > 0,
+              !on_gpu() || gpu_under_test().sm == 90);
+  };
+  expect_ring({{130, 131}, {131, 66}, {130, 66}, DType::float32, Strides::reversed});
+
+  Factors f({2, 34, 40}, {2, 40, 36}, {2, 34, 36}, DType::float64, Strides::contiguous,
+            Strides::reversed);
+  for (double& value : f.expected) value = std::max(value, 0.0);
+  expect_ring(f, [&] { assign(f.y, relu(matmul(f.a, f.b))); });
+}
+
 TEST_F(Matmul, EveryCandidateIsRightOnABroadcastBatchWithAnEpilogue) {
   Factors f({2, 1, 9, 33}, {3, 33, 40}, {2, 3, 9, 40}, DType::bfloat16, Strides::negative);
   const Array bias = random_array({40}, DType::float32, Strides::contiguous, 3);

@@ -87,5 +87,10 @@ TEST_F(Statistics, EveryCandidateOfBatchNormIsRightAcrossPlanes) {
   expect_batch_norm({9, 3, 196}, {0, 2});
 }
 
+TEST_F(Statistics, EveryCandidateOfBatchNormIsRightOnChannelsTooLongToHoldWell) {
+  if (!on_gpu() && coverage() != Coverage::every_candidate) GTEST_SKIP() << "it is slow";
+  expect_batch_norm({3, 2, 22004}, {0, 2});
+}
+
 }  // namespace
 }  // namespace tiletune::test

@@ -81,6 +81,13 @@ TEST_F(MatmulRules, ABatchTimesOneMatrixIsOneTallProduct) {
   EXPECT_THAT(seen, ElementsAre(Dims{20, 64}, Dims{4, 5, 64}, Dims{20, 1, 64}));
 }
 
+detail::Compilation compile(const detail::Call& call, const Plan& plan) {
+  const detail::cuda::Nvrtc compiler(90);
+  const detail::Instance instance(call.definition.source, compiler, plan.launches.at(0), plan,
+                                  call.arguments);
+  return compiler.compile(detail::make_program(std::array{&instance}), [] { return false; });
+}
+
 auto count_hgmma(const std::string& cubin) {
   return std::ranges::count_if(instructions_in(cubin), &Instruction::is_hgmma);
 }
@@ -94,18 +101,35 @@ TEST_F(MatmulRules, HoppersDefaultRunsHgmmaWithNoSpillsAndNoWaitsBetween) {
   };
   detail::intercept(product, [](const detail::Call& call) {
     const detail::Space space(call, gpu_of(90));
-    const detail::cuda::Nvrtc compiler(90);
-    const auto compile = [&](const Plan& plan) {
-      const detail::Instance instance(call.definition.source, compiler, plan.launches.at(0), plan,
-                                      call.arguments);
-      return compiler.compile(detail::make_program(std::array{&instance}), [] { return false; });
-    };
-    const detail::Compilation hopper = compile(space.plan(space.default_candidate()));
+    const detail::Compilation hopper = compile(call, space.plan(space.default_candidate()));
     ASSERT_EQ(hopper.status, detail::Compilation::Status::ok) << hopper.log;
     EXPECT_EQ(count_hgmma(hopper.image), 4);
     EXPECT_EQ(hopper.resources[0].spilled_bytes, 0);
     EXPECT_THAT(hopper.log, Not(HasSubstr("wgmma")));  // ptxas reports any that it serialises.
-    EXPECT_EQ(count_hgmma(compile(space.reference_plan().value()).image), 0);
+    EXPECT_EQ(count_hgmma(compile(call, space.reference_plan().value()).image), 0);
+  });
+}
+
+TEST_F(MatmulRules, HoppersDefaultForFloatsAndDoublesIsARingWithNoSpills) {
+  const auto products = [] {
+    for (const DType dtype : {DType::float32, DType::float64}) {
+      const auto a = imagined(1, dtype, {5000, 2048});
+      const auto y = imagined(3, dtype, {5000, 3000});
+      matmul(a, imagined(2, dtype, {2048, 3000}), y);
+      if (dtype == DType::float32) matmul_tf32(a, imagined(2, dtype, {2048, 3000}, true), y);
+    }
+    matmul(imagined(1, DType::float32, {64, 65536}), imagined(2, DType::float32, {65536, 64}),
+           imagined(3, DType::float32, {64, 64}));
+  };
+  detail::intercept(products, [](const detail::Call& call) {
+    const detail::Space space(call, gpu_of(90));
+    const detail::Candidate usual = space.default_candidate();
+    EXPECT_EQ(call.definition.spec.algorithms[usual.algorithm].name, "ring");
+    const detail::Compilation ring = compile(call, space.plan(usual));
+    ASSERT_EQ(ring.status, detail::Compilation::Status::ok) << ring.log;
+    EXPECT_EQ(ring.resources[0].spilled_bytes, 0);
+    // With fewer, the consumers would wait for registers that the producer does not have to give.
+    EXPECT_EQ(ring.resources[0].registers, 168);
   });
 }
 
