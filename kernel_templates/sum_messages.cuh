@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(Config::threads, 1)
 
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
-    sum_messages(Input<1> auto counts, Input<2> auto lists, Input<2> auto spilled,
+    sum_messages(Input<1> auto counts, Input<3> auto lists, Input<2> auto spilled,
                  Input<2> auto start, Output<2> auto output, Input<2> auto table,
                  Input<1> auto sources, Input<2> auto weights, Errors errors) {
   add_listed_rows<Config>(counts, lists, spilled, start, output,

@@ -14,25 +14,28 @@ __forceinline__ int append_together(unsigned peers, int* length) {
   return shuffle(first, __ffs(static_cast<int>(peers)) - 1) + peers_before;
 }
 
-/// `counts` has the length of each list, and then that of `late`.
+/// `counts` has the length of each list, and then that of `late`. `lists` has the first four places
+/// of every list, then the next four, and so on. The places in use then lie close together, and L2
+/// fetches fewer sectors to write them.
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
-    list_rows(Input<1> auto index, Output<1> auto counts, Output<2> auto lists, Output<1> auto late,
+    list_rows(Input<1> auto index, Output<1> auto counts, Output<3> auto lists, Output<1> auto late,
               Output<2> auto spilled, Errors errors) {
   const auto tile = Tile<Config, Config::threads>::at(program_id());
   const int row = coordinates<0, int>(tile)(0, 0);
-  const auto destination = static_cast<int>(load_checked(index, tile, lists.size(0), errors)(0, 0));
+  const auto destination = static_cast<int>(load_checked(index, tile, lists.size(1), errors)(0, 0));
   const int place = append_together(__match_any_sync(all_lanes, destination),
                                     destination >= 0 ? &counts(destination) : nullptr);
 
-  const bool is_late = destination >= 0 && place >= lists.size(1);
-  if (destination >= 0 && !is_late) lists(destination, place) = row;
+  const auto capacity = lists.size(0) * 4;
+  const bool is_late = destination >= 0 && place >= capacity;
+  if (destination >= 0 && !is_late) lists(place / 4, destination, place % 4) = row;
   const unsigned late_lanes = __ballot_sync(all_lanes, is_late);
   if (late_lanes == 0) return;
-  const int late_place = append_together(late_lanes, is_late ? &counts(lists.size(0)) : nullptr);
+  const int late_place = append_together(late_lanes, is_late ? &counts(lists.size(1)) : nullptr);
   if (!is_late) return;
   late(late_place) = row;
-  if (place == lists.size(1)) {
+  if (place == capacity) {
     for (int col = 0; col < spilled.size(1); ++col) spilled(destination, col) = 0;
   }
 }
@@ -60,11 +63,12 @@ __forceinline__ void add_listed_rows(const auto& counts, const auto& lists, cons
                                      const auto& start, const auto& output, auto fetch_rows) {
   const auto tile = Tile<Config, Config::rows, Config::cols>::at(program_id(), program_id(1));
   const int destination = coordinates<0, int>(tile)(0, 0);
-  const int count = destination < lists.size(0) ? counts(destination) : 0;
+  const int count = destination < lists.size(1) ? counts(destination) : 0;
+  const auto capacity = lists.size(0) * 4;
 
   auto total = starting_values<Config>(start, tile);
-  for (int first = 0; first < count && first < lists.size(1); first += 4) {
-    const auto members = Vector<int, 4>::load<16>(&lists(destination, first));
+  for (int first = 0; first < count && first < capacity; first += 4) {
+    const auto members = Vector<int, 4>::load<16>(&lists(first / 4, destination, 0));
     const auto member = [&](int k) {
       return fetch_rows(tile, full(tile.rows(), first + k < count ? members[k] : -1));
     };
@@ -72,7 +76,7 @@ __forceinline__ void add_listed_rows(const auto& counts, const auto& lists, cons
 #pragma unroll
     for (const auto& one : fetched) total += one.template values<ElementOf<Totals>>();
   }
-  if (count > lists.size(1)) total += load(spilled, tile);
+  if (count > capacity) total += load(spilled, tile);
   store(output, tile, total);
 }
 
@@ -90,7 +94,7 @@ __global__ void __launch_bounds__(Config::threads, 1)
 
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
-    sum_lists(Input<1> auto counts, Input<2> auto lists, Input<2> auto spilled, Input<2> auto start,
+    sum_lists(Input<1> auto counts, Input<3> auto lists, Input<2> auto spilled, Input<2> auto start,
               Output<2> auto output, Input<2> auto src) {
   add_listed_rows<Config>(counts, lists, spilled, start, output, rows_of(src));
 }

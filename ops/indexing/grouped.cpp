@@ -20,7 +20,7 @@ Plan grouped_plan(const Config& c, const Problem& p, const RowSource& source, in
   const Config late_tile = row_tile(256, 4, 4, p);
   const Config tile = row_tile(c["threads"], c["vec"], 1, p);
   return {{{DType::int32, {destinations + 1}, true},
-           {DType::int32, {destinations, std::min(list_capacity(p), most_list_capacity)}},
+           {DType::int32, {std::min(list_capacity(p), most_list_capacity) / 4, destinations, 4}},
            {DType::int32, {rows}},
            {total_type(p), p.sizes(table)}},
           {{.entry = "tiletune::indexing::list_rows",

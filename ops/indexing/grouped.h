@@ -11,7 +11,7 @@ constexpr std::int64_t most_list_capacity = 512;
 /// The lists hold int32.
 constexpr std::int64_t most_grouped_rows = 1 << 30;
 
-/// Far more than a uniform index gives any destination, in whole sectors.
+/// Far more than a uniform index gives any destination, and a multiple of 4.
 inline std::int64_t list_capacity(const Problem& p) {
   return 8 * (ceil_div(p.size(index, 0), 4 * p.size(table, 0)) + 1);
 }
