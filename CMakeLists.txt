@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tiletune VERSION 0.1.0 LANGUAGES CXX
+project(tiletune VERSION 0.2.0 LANGUAGES CXX
   DESCRIPTION "CUDA kernels that tune themselves on first use")
 
 option(TILETUNE_DEVELOP "Build the tests, examples and benchmarks" OFF)

@@ -38,9 +38,9 @@ from tiletune._statistics import max as max
 from tiletune._statistics import min as min
 
 if _load.HAS_TORCH:
-    from tiletune._torch import custom_operators
+    from tiletune._torch import custom_operators as _custom_operators
 
-    custom_operators.register()
+    _custom_operators.register()
 
 # `max`, `min` and `round` are public too, but `import *` must leave Python's own alone.
 __all__ = [
