@@ -146,7 +146,7 @@ __forceinline__ void load_jobs(const Jobs<Config>& jobs, auto& ring, const auto&
 
 /// Hopper's way: blocks that stay for job after job, and whose tiles the copy engine loads.
 template <class Config, Precision P, Mapped A, Mapped B, class Y>
-  requires(sizeof(typename A::Element) == 2)
+  requires(sizeof(typename A::Tile::Element) == 2)
 __forceinline__ void multiply(const A& a, const B& b, const Y& y, int steps, int group,
                               auto epilogue) {
   using Stores =
@@ -186,10 +186,10 @@ __forceinline__ void multiply(const A& a, const B& b, const Y& y, int steps, int
   ring.finish();
 }
 
-/// The same for floats and doubles, which each warp multiplies alone. It computes no addresses and
-/// meets no other warp at a barrier, so nearly all its instructions are arithmetic.
+/// Hopper's way for floats and doubles, which each warp multiplies alone. The warps copy nothing
+/// and do not wait for each other, so nearly all their instructions are arithmetic.
 template <class Config, Precision P, Mapped A, Mapped B>
-  requires(sizeof(typename A::Element) > 2)
+  requires(sizeof(typename A::Tile::Element) > 2)
 __forceinline__ void multiply(const A& a, const B& b, const auto& y, int steps, int group,
                               auto epilogue) {
   using Stage = MappedStage<A, B>;

@@ -37,7 +37,7 @@ class BlockTiles {
                    : static_cast<unsigned>(workspace.size(0)) / size_of_a_part),
         partials_(workspace.data) {
     const unsigned sharers = Config::stage == finishing ? 1 : parts_;
-    const unsigned job = Config::stage == trailing ? take_turn() : blockIdx.x;
+    const unsigned job = Config::stage == trailing ? choose_role() : blockIdx.x;
     group_ = static_cast<int>(job / sharers);
     part_ = static_cast<int>(job % sharers);
 
@@ -138,13 +138,14 @@ class BlockTiles {
   int first_;
   int end_;
   Part start_;
-  bool leads_ = false;  // Whether a `trailing` block is the first of its part's two.
+  bool leads_ = false;  // In the stage `trailing`, whether this block summarises or writes.
 
  private:
-  /// Counts through the parts of all the lines. The leading blocks start ahead by a whole line and
-  /// `Config::ahead` parts, and then the two kinds alternate. So a block waits only for earlier
-  /// ones, which have mostly ended, and finds its part still in L2.
-  __forceinline__ unsigned take_turn() {
+  /// In the stage `trailing`, each part has a leading block, which summarises it, and a trailing
+  /// one, which writes it. This sets `leads_`, and returns the part's number among those of all
+  /// lines. The leading blocks start ahead by a whole line and `Config::ahead` parts, and then the
+  /// two kinds alternate. The GPU starts blocks in order, so none waits for one that cannot start.
+  __forceinline__ unsigned choose_role() {
     const unsigned jobs = gridDim.x / 2;
     const unsigned start = smaller(static_cast<unsigned>(parts_ + Config::ahead), jobs);
     const unsigned turn = blockIdx.x - start;

@@ -41,7 +41,8 @@ class Lines : Cluster<Config::blocks>, public lines::BlockTiles<Config> {
 
   /// For a kernel that maps each element once it has a summary of the whole line. What `read(tile)`
   /// gave goes to `summarize(tile, values)`, which returns a summary for each line, and later to
-  /// `write(tile, values, whole)`.
+  /// `write(tile, values, whole)`. Another block may run that, and may not see what the first two
+  /// stored.
   ///
   /// Lines that are `Config::held` are read once. Their `write` sees the values as `summarize` left
   /// them, and may take the summary of its own tile as a fourth argument.

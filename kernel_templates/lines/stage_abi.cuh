@@ -10,7 +10,7 @@ enum Stage : int {
   resuming,      ///< Each collects those summaries, and goes on with its own part.
   finishing,     ///< One collects them for all.
   looking_back,  ///< Each waits for those before it.
-  trailing,      ///< Each part has two: one posts its summary, and a later one waits for them all.
+  trailing,      ///< A part has two blocks. One posts a summary; a later one awaits the line's.
 };
 
 /// As `LineWork` on the host.

@@ -15,8 +15,8 @@ __forceinline__ int append_together(unsigned peers, int* length) {
 }
 
 /// `counts` has the length of each list, and then that of `late`. `lists` has the first four places
-/// of every list, then the next four, and so on. The places in use then lie close together, and L2
-/// fetches fewer sectors to write them.
+/// of every list, then the next four, and so on. L2 must fetch a sector to write a part of it, and
+/// this way the places in use fill fewer sectors.
 template <class Config>
 __global__ void __launch_bounds__(Config::threads)
     list_rows(Input<1> auto index, Output<1> auto counts, Output<3> auto lists, Output<1> auto late,

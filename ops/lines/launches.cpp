@@ -57,10 +57,13 @@ Plan make_plan(const std::string& entry, const Task& task, const Config& c, cons
             : t.groups();
   const std::int64_t blocks = groups * parts;
   const std::int64_t rounds = task.passes ? task.passes->rounds : 1;
-  const bool has_posts = stages[0] == looking_back || stages[0] == trailing;
+  // A post has a word for each 4 bytes of a summary. The look-back's tree doubles their number.
+  const std::int64_t posts = stages[0] == looking_back ? 2 * blocks
+                             : stages[0] == trailing   ? blocks
+                                                       : 0;
   const std::int64_t words =
       stages[0] == together ? 0
-      : has_posts           ? 2 * blocks * t.shape.summary_bytes / 4
+      : posts > 0           ? posts * t.shape.summary_bytes / 4
                   : std::max(ceil_div(rounds * blocks * t.lines * t.shape.summary_bytes, 8), 1L);
   const std::int64_t ahead =
       blocks_ahead(t, p.gpu()) * c.find("lead").value_or(c.find("prefetches").value_or(0));
@@ -70,7 +73,7 @@ Plan make_plan(const std::string& entry, const Task& task, const Config& c, cons
   operands.push_back(
       Operand::scratch(0).as_strided({words == 0 ? 0 : size_of_a_part * parts}, {0}));
 
-  Plan plan{.scratch = {{DType::int64, {words}, has_posts}}};
+  Plan plan{.scratch = {{DType::int64, {words}, posts > 0}}};
   for (const Stage stage : stages) {
     const std::int64_t cluster = stage == together ? parts : 1;
     const Tiling own = stage == finishing ? t.finishing() : t;

@@ -132,7 +132,7 @@ Plan ring_plan(const Config& c, const Problem& p) {
                      launches.output()}}});
 }
 
-/// For floats and doubles.
+/// The copy engine fills a ring of stages with floats or doubles, and each warp multiplies alone.
 Algorithm by_ring() {
   const auto applies = [](const Shape& shape) {
     return has_engine(shape) && shape.element > 2 && !is_skinny(shape);
