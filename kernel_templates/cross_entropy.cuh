@@ -19,6 +19,16 @@ __forceinline__ int64 checked_class(int64 target, int64 classes, int64 ignored, 
   return -1;
 }
 
+/// What each line counts for in a mean: the weight of its class, or 0 if it is ignored.
+template <class T, class Weights>
+__forceinline__ auto count_of(const auto& lines, const Weights& weights, const auto& chosen) {
+  if constexpr (is_given<Weights>) {
+    return cast<T>(lines.pick(weights, chosen));
+  } else {
+    return where(chosen < 0, T{0}, T{1});
+  }
+}
+
 /// The shares of a line's classes. The target's own class has one, if the target is a class; and
 /// smoothing, or a target of probabilities, spreads some over all.
 template <class Config, class T, class Weights, class Probabilities>
@@ -31,7 +41,7 @@ struct Shares {
     return where(is_inside, weight * (chance * (1 - smoothing) + smoothing / classes), T{0});
   }
 
-  /// For each line, its class, and what it counts for in a mean. That is 0 if it is ignored.
+  /// For each line, its class.
   __forceinline__ auto targets(const auto& lines, const auto& view, int64 ignored,
                                Errors errors) const {
     if constexpr (is_given<Probabilities>) {
@@ -41,10 +51,10 @@ struct Shares {
     }
   }
   __forceinline__ auto counts(const auto& lines, const auto& chosen) const {
-    if constexpr (is_given<Weights> && !is_given<Probabilities>) {
-      return cast<T>(lines.pick(weights, chosen));
+    if constexpr (is_given<Probabilities>) {
+      return full(lines.edge(), T{1});
     } else {
-      return where(chosen < 0, T{0}, T{1});
+      return count_of<T>(lines, weights, chosen);
     }
   }
   __forceinline__ auto own(const auto& count) const {
@@ -114,6 +124,58 @@ __global__ void __launch_bounds__(Config::threads)
     store(masses, edge, mass + shares.own(count));
   };
   lines.reduce(Conditional<are_spread, SpreadSummary<T>, Exponentials<T>>{}, Plus{}, read, write);
+}
+
+/// With the logit of the line's own class, which all but one of its parts leave at 0.
+template <class T>
+struct ClassSummary {
+  Exponentials<T> exponentials;
+  T logit = 0;
+
+  __forceinline__ ClassSummary operator+(const ClassSummary& other) const {
+    return {exponentials + other.exponentials, logit + other.logit};
+  }
+};
+
+/// The losses and their gradient from one reading, where only the target's own class has a share.
+/// `dx` may be `x`, so that class's logit is not picked: another block might have overwritten it.
+template <class Config>
+__global__ void __launch_bounds__(Config::threads)
+    loss_and_gradient(auto x, auto dx, auto weights, auto targets, auto grad_losses, auto losses,
+                      auto counts, int64 ignored, Output<1> auto workspace, Errors errors) {
+  using T = ElementOf<decltype(counts)>;
+  using Summary = ClassSummary<T>;
+  using Place = typename decltype(x)::Index;
+  Lines<Config> lines(x, workspace);
+  const auto chosen =
+      map(checked_class, load<int64>(targets, lines.edge()), lines.length(), ignored, errors);
+  const auto is_own = [&](auto tile) {
+    return coordinates<Config::axis, Place>(tile) == cast<Place>(chosen);
+  };
+
+  const auto read = [&](auto tile) { return fetch(x, tile, -infinity); };
+  const auto summarize = [&](auto tile, const auto& fetched) {
+    const auto values = fetched.template values<T>();
+    const auto own = where(is_own(tile), values, T{0});
+    return map([](Exponentials<T> first, T logit) { return Summary{first, logit}; },
+               exponentials<Config::axis>(values), reduce_in_thread<Config::axis>(own, Plus{}, 0));
+  };
+  const auto write = [&](auto tile, const auto& fetched, const auto& whole) {
+    const auto largest = map([](Summary s) { return s.exponentials.max; }, whole);
+    const auto sum = map([](Summary s) { return s.exponentials.sum; }, whole);
+    const auto total = sum + (sum - sum);  // An infinite logit makes it NaN.
+    const auto count = count_of<T>(lines, weights, chosen);
+    if (lines.starts_lines(tile)) {
+      const auto logit = map([](Summary s) { return s.logit; }, whole);
+      store(losses, lines.edge(), where(chosen < 0, T{0}, count * (largest - logit + log(total))));
+      store(counts, lines.edge(), count);
+    }
+    const auto factor = where(chosen < 0, T{0},
+                              count * fetch_or(grad_losses, lines.edge(), 1).template values<T>());
+    const auto terms = fast_exp(fetched.template values<T>() - largest);
+    store(dx, tile, terms * (factor / total) - where(is_own(tile), factor, T{0}));
+  };
+  lines.map_by_threads(Summary{}, Plus{}, read, summarize, write);
 }
 
 /// The classes are the last dimension of `x`, and a thread takes a line.

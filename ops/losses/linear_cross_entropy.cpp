@@ -105,12 +105,14 @@ void linear_cross_entropy(const TensorView& input, const TensorView& linear_weig
     const ops::Samples own(check, logits, own_target, options, true);
     const TensorView of_lines = narrowed(narrowed(terms, 0, 0, 3), 1, first, count);
     linear(x, linear_weight, linear_bias, logits, stream);
-    ops::cross_entropy_terms(own, logits, part(losses), part(selected(terms, 4)), of_lines, stream);
-    if (!extras.gradients.input && !grad_weight && !grad_bias) continue;
-
-    ops::loss_gradient(own, logits, of_lines,
-                       extras.grad_losses ? part(with_rows(*extras.grad_losses)) : absent(),
-                       absent(), logits, absent(), stream);
+    const TensorView counts = part(selected(terms, 4));
+    if (!extras.gradients.input && !grad_weight && !grad_bias) {
+      ops::cross_entropy_terms(own, logits, part(losses), counts, of_lines, stream);
+      continue;
+    }
+    ops::losses_and_gradient(own, logits,
+                             extras.grad_losses ? part(with_rows(*extras.grad_losses)) : absent(),
+                             part(losses), counts, of_lines, stream);
     if (extras.gradients.input)
       matmul(logits, linear_weight, part(with_rows(*extras.gradients.input)), stream);
     if (grad_weight) {

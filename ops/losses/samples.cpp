@@ -153,4 +153,19 @@ void loss_gradient(const Samples& samples, const TensorView& input, const Tensor
     (smoothing > 0 ? gradient_kernel<true>() : gradient_kernel<false>()).call(stream, list.all());
 }
 
+void losses_and_gradient(const Samples& samples, const TensorView& logits,
+                         const TensorView& grad_losses, const TensorView& losses,
+                         const TensorView& counts, const TensorView& of_lines, Stream stream) {
+  if (samples.options.label_smoothing > 0 || lines::is_absent(samples.classes)) {
+    cross_entropy_terms(samples, logits, losses, counts, of_lines, stream);
+    return loss_gradient(samples, logits, of_lines, grad_losses, lines::absent(), logits,
+                         lines::absent(), stream);
+  }
+  static const LineKernel& kernel =
+      lines::built_in("loss_and_gradient", loss_header, "loss_and_gradient",
+                      {.per_line = {3, 4, 5, 6}, .summary_size = 3});
+  kernel(stream, {samples.dim}, in(logits), out(logits), in(samples.weights), in(samples.classes),
+         in(grad_losses), out(losses), out(counts), samples.options.ignore_index);
+}
+
 }  // namespace tiletune::ops

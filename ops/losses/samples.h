@@ -52,4 +52,10 @@ void loss_gradient(const Samples& samples, const TensorView& input, const Tensor
                    const TensorView& grad_losses, const TensorView& total_weight,
                    const TensorView& grad_input, const TensorView& grad_target, Stream stream);
 
+/// Leaves the losses and counts as `cross_entropy_terms` does, and overwrites the logits with their
+/// gradient. `of_lines` is scratch.
+void losses_and_gradient(const Samples& samples, const TensorView& logits,
+                         const TensorView& grad_losses, const TensorView& losses,
+                         const TensorView& counts, const TensorView& of_lines, Stream stream);
+
 }  // namespace tiletune::ops

@@ -1,5 +1,7 @@
 #include <cmath>
 
+#include "ops/lines/arrangement.h"
+#include "ops/losses/samples.h"
 #include "tests/support/lines.h"
 
 namespace tiletune::test {
@@ -31,10 +33,12 @@ struct LossCase {
         sum += std::exp(line[c]);
         mass += share(c);
       }
+      double& own_loss = each_loss.emplace_back();
       for (int c = 0; c < classes; ++c) {
-        expected += share(c) * (std::log(sum) - line[c]);
+        own_loss += share(c) * (std::log(sum) - line[c]);
         dxs.push_back(mass * std::exp(line[c]) / sum - share(c));
       }
+      expected += own_loss;
       line += classes;
     }
   }
@@ -47,16 +51,32 @@ struct LossCase {
         {{dx, dxs, 1e-5, 1e-7}});
   }
 
+  /// As linear_cross_entropy treats its logits.
+  void expect_gradient_in_place() const {
+    const Array losses(target.sizes(), DType::float32);
+    const Array counts(target.sizes(), DType::float32);
+    const ops::Samples samples(ops::Checks("loss"), dx, target, options, true);
+    const auto call = [&, logits = x.read()] {
+      dx.write(logits);
+      ops::losses_and_gradient(samples, dx, ops::lines::absent(), losses, counts, of_lines, {});
+    };
+    expect_every_candidate(call, {{losses, each_loss, 1e-5}, {dx, dxs, 1e-5, 1e-7}});
+  }
+
   Array x, target, weight, one, loss, of_lines, total, dx;
   LossOptions options;
   double expected = 0;
-  Values dxs;
+  Values each_loss, dxs;
 };
 
 using CrossEntropy = Fresh;
 
 TEST_F(CrossEntropy, EveryCandidateIsRightOnLongRowsOfOddLength) {
   LossCase(3, 20001, DType::bfloat16, 0).expect_both_passes();
+}
+
+TEST_F(CrossEntropy, EveryCandidateTurnsLogitsIntoTheirGradient) {
+  LossCase(3, 70001, DType::bfloat16, 0).expect_gradient_in_place();
 }
 
 TEST_F(CrossEntropy, EveryCandidateSmoothsShortRows) {
