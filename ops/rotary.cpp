@@ -1,5 +1,4 @@
 #include "ops/elementwise/iteration.h"
-#include "ops/elementwise/symbol.h"
 #include "ops/reduced_dims.h"
 #include "ops/shapes.h"
 #include "tiletune/ops.h"
@@ -31,32 +30,52 @@ TensorView members(const TensorView& tensor, std::int64_t count, bool interleave
   return from.as_strided(from.sizes(), with(from.strides(), last, 2 * from.stride(last)));
 }
 
-/// Its inputs are the halves of the heads, of the cosines and of the sines.
-detail::Fused turning_of_halves(bool is_backward) {
-  symbolic::GraphBuilder builder(6);
-  const auto input = [&](int number) { return symbolic::Symbol(builder, number); };
-  const symbolic::Symbol first = is_backward ? input(0) * input(2) + input(1) * input(5)
-                                             : input(0) * input(2) - input(1) * input(4);
-  const symbolic::Symbol second = is_backward ? input(1) * input(3) - input(0) * input(4)
-                                              : input(1) * input(3) + input(0) * input(5);
-  return {is_backward ? "rotary_backward" : "rotary",
-          builder.finish({0, 1, 2, 3, 4, 5}, {first.value, second.value})};
+/// An argument with as few dimensions as its strides allow. If it `has_halves`, those come first.
+Operand merged(const Problem& p, int argument, bool has_halves) {
+  const Dims strides = p.strides(argument);
+  Dims sizes = p.sizes(argument);
+  const int last = sizes.size() - 1;
+  sizes[last] /= has_halves ? 2 : 1;
+  MergedDims dims;
+  for (int dim = 0; dim <= last; ++dim)
+    dims.add(dim, sizes[dim],
+             [&](int outer) { return strides[outer] == strides[dim] * sizes[dim]; });
+  const Operand operand = Operand::argument(argument);
+  if (!has_halves) return operand.as_strided(dims.sizes, dims.strides_from(strides));
+  return operand.as_strided(inserted(dims.sizes, 0, 2),
+                            inserted(dims.strides_from(strides), 0, sizes[last] * strides[last]));
 }
 
-const Kernel& neighbours_kernel() {
-  static const Kernel& kernel = *new Kernel(
-      {.name = "rotary",
-       .source = "#include <tiletune/rotary.cuh>",
-       .options = {"--minimal"},
-       .entry = "tiletune::rotary::turn_neighbours",
-       .space = {{"threads", {128, 256, 512}, 256}, {"vec", {2, 4, 8}, 8}, {"vectors", {1, 2}}},
-       .valid = [](const Config& c,
-                   const Problem& p) { return c["vec"] * size_of(p.dtype(0)) <= 16; },
-       .grid =
-           [](const Config& c, const Problem& p) {
-             return ceil_div(p.numel(0), c["threads"] * c["vec"] * c["vectors"]);
-           },
-       .borrow = true});
+/// It takes the output, the input, the cosines and the sines, all of one shape.
+KernelSpec turning_spec(bool has_halves, bool is_backward) {
+  const auto plan = [=](const Config& c, const Problem& p) {
+    std::vector<Operand> operands;
+    for (const int tensor : {0, 1, 2, 3}) operands.push_back(merged(p, tensor, has_halves));
+    const std::int64_t tile = c["threads"] * c["vec"] * c["vectors"] * (has_halves ? 2 : 1);
+    return Plan{
+        .launches = {
+            {.entry = has_halves ? "rotary::turn_halves" : "rotary::turn_neighbours",
+             .config = c.with({{"is_backward", is_backward}, {"unmasked", p.numel(0) % tile == 0}}),
+             .grid = ceil_div(p.numel(0), tile),
+             .operands = std::move(operands)}}};
+  };
+  const Algorithm flat{
+      .name = "flat",
+      .space = {{"threads", {128, 256, 512}, 256}, {"vec", {2, 4, 8}, 8}, {"vectors", {1, 2}}},
+      .valid = [](const Config& c,
+                  const Problem& p) { return c["vec"] * size_of(p.dtype(0)) <= 16; },
+      .plan = plan};
+  return {.name = std::string(is_backward ? "rotary_backward" : "rotary") +
+                  (has_halves ? "" : "_interleaved"),
+          .source = "#include <tiletune/rotary.cuh>\nusing namespace tiletune;",
+          .options = {"--minimal"},
+          .algorithms = {flat},
+          .borrow = true};
+}
+
+template <bool HasHalves, bool IsBackward>
+const Kernel& turning_kernel() {
+  static const Kernel& kernel = *new Kernel(turning_spec(HasHalves, IsBackward));
   return kernel;
 }
 
@@ -75,21 +94,10 @@ void turn_pairs(const TensorView& x, const TensorView& cos, const TensorView& si
   if (const std::int64_t rest = x.size(last) - count; rest > 0 && output.data() != x.data())
     copy(narrowed(x, last, count, rest), narrowed(output, last, count, rest), stream);
   if (x.numel() == 0 || count == 0) return;
-  if (interleaved) {
-    const TensorView y = narrowed(output, last, 0, count);
-    return neighbours_kernel()(stream, out(y), in(narrowed(x, last, 0, count)),
-                               in(broadcast_to(cos, y.sizes())), in(broadcast_to(sin, y.sizes())),
-                               IsBackward);
-  }
-  static const detail::Fused& fused = *new detail::Fused(turning_of_halves(IsBackward));
-  const auto half = [=](const TensorView& tensor, int which) {
-    return members(tensor, count, false, which);
-  };
-  const std::array inputs{half(x, 0),   half(x, 1),   half(cos, 0),
-                          half(cos, 1), half(sin, 0), half(sin, 1)};
-  std::array<Value, 6> values;
-  std::ranges::copy(inputs, values.begin());
-  fused(values, std::array{half(output, 0), half(output, 1)}, stream);
+  const TensorView y = narrowed(output, last, 0, count);
+  (interleaved ? turning_kernel<false, IsBackward>() : turning_kernel<true, IsBackward>())(
+      stream, out(y), in(narrowed(x, last, 0, count)), in(broadcast_to(cos, y.sizes())),
+      in(broadcast_to(sin, y.sizes())));
 }
 
 /// It has x's type, and its dimensions in x's order if a head's elements are adjacent.

@@ -116,6 +116,27 @@ def test_rotary_turns_part_of_a_head_as_complex_numbers_do(interleaved):
     assert ours(x, angles).stride() == x.stride()
 
 
+@pytest.mark.parametrize(("interleaved", "width"), [(False, 64), (True, 6)])
+def test_every_candidate_of_rotary_turns_whole_and_ragged_tiles(interleaved, width):
+    x, grad = randn(2, 32, width), randn(2, 32, width, seed=1)
+    cos, sin = randn(32, width, seed=2), randn(32, width, seed=3)
+    sizes, dim = ((-1, 2), -1) if interleaved else ((2, -1), -2)
+
+    def theirs(x):
+        first, second = x.unflatten(-1, sizes).unbind(dim)
+        return x * cos + torch.stack([-second, first], dim).flatten(-2) * sin
+
+    def both_passes(function):
+        y = function(x.requires_grad_())
+        return y, *torch.autograd.grad(y, x, grad)
+
+    got, expected = [], both_passes(theirs)
+    tiletune.for_each_candidate(
+        lambda: got.append(both_passes(lambda x: tiletune.rotary(x, cos, sin, interleaved))),
+        lambda name: torch.testing.assert_close(got.pop(), expected, msg=name),
+    )
+
+
 def test_more_than_sixteen_tensors_are_joined():
     parts = list(randn(19, 2, 3))
     for name in ("cat", "stack"):

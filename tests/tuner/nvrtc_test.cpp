@@ -108,7 +108,7 @@ TEST_P(Architectures, CompileTheKernelsThatWorkAlongLines) {
 }
 
 TEST_P(Architectures, CompileTheLayers) {
-  expect_no_spills(7, [] {
+  expect_no_spills(8, [] {
     const Tensor x({512, 1024}, float_type());
     const Tensor y(x.sizes(), float_type());
     const Tensor weight({1024}, float_type());
@@ -119,7 +119,7 @@ TEST_P(Architectures, CompileTheLayers) {
     rms_norm_backward(x, x, {1024}, weight, Tensor({512}), {y, Tensor({1024}, float_type())});
     cross_entropy(x, target, {}, loss, {of_lines});
     cross_entropy_backward(loss, x, target, {}, {of_lines, loss}, y);
-    rotary(x, weight, weight, true, y);
+    for (const bool interleaved : {false, true}) rotary(x, weight, weight, interleaved, y);
     linear(weight, x, {}, Tensor({512}, float_type()));
   });
 }
