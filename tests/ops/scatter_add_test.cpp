@@ -87,7 +87,7 @@ TEST_F(ScatterAdd, EveryCandidateIsRightForFewDestinations) {
 
 TEST_F(ScatterAdd, EveryCandidateIsRightForAnExpandedIndex) {
   EXPECT_THAT(expect_every_candidate_right(float16, {90, 24}, 0, 1100, true),
-              ElementsAre("fixed_point", "flat", "grouped", "rows", "shared"));
+              ElementsAre("chained", "fixed_point", "flat", "grouped", "rows", "shared"));
   expect_every_candidate_right(int32, {3, 5, 7}, 1, 9, true, true);
 }
 
