@@ -195,13 +195,15 @@ __forceinline__ void multiply(const A& a, const B& b, const auto& y, int steps, 
   using Stage = MappedStage<A, B>;
   Ring<Stage, Config::stages, Config::threads> ring(aligned_shared<Stage[Config::stages]>());
   const Jobs<Config> jobs(a.view, y, steps, group);
+  // Four warps across suit floats better than the squarest parts, and are the squarest for doubles.
+  using Sums = Region<DotSpread<Config::threads, Config::rows, Config::cols, 4>, both_axes>;
 
   const auto produce = [&] {
     if (ring.is_producer()) load_jobs(jobs, ring, a, b);
   };
   by_roles<Config::threads>(produce, [&] {
     jobs.for_each([&](const Job& job) {
-      const auto tile = DotTile<Config, Config::rows, Config::cols>::at(job.tile.row, job.tile.col);
+      const auto tile = Sums::at(job.tile.row, job.tile.col);
       auto sum = full(tile, typename A::Element{});
 #pragma unroll 1
       for (int step = 0; step < job.steps; ++step) {

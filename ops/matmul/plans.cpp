@@ -119,17 +119,12 @@ Algorithm by_warpgroups() {
 }
 
 Plan ring_plan(const Config& c, const Problem& p) {
-  constexpr std::int64_t alignment_bytes = 1024;
   const Shape shape(p);
   Launches launches(c, p);
-  // The producer's warpgroup gives its registers to the consumers.
-  return launches.finish(
-      {.config = {{"block", 32 * c["warps"] + 128}, {"resident", 1}, {"cluster", 1}},
-       .grid = std::min<std::int64_t>(launches.parts() * shape.tiles(c), shape.gpu.sm_count),
-       .shared_bytes = c["stages"] * stage_bytes(c, shape) + alignment_bytes,
-       .operands = {{launches.aligned(0).as_tensor_map(c["rows"], c["depth"]),
-                     launches.aligned(1).as_tensor_map(c["depth"], c["cols"]),
-                     launches.output()}}});
+  Launch launch = ring_launch(c, shape.gpu, launches.parts() * shape.tiles(c), shape.element);
+  launch.operands = {{launches.aligned(0).as_tensor_map(c["rows"], c["depth"]),
+                      launches.aligned(1).as_tensor_map(c["depth"], c["cols"]), launches.output()}};
+  return launches.finish(std::move(launch));
 }
 
 /// The copy engine fills a ring of stages with floats or doubles, and each warp multiplies alone.
@@ -149,7 +144,7 @@ Algorithm by_ring() {
               [=](const Config& c, const Problem& p) {
                 const Shape shape(p);
                 return applies(shape) && suits(c, shape, 64) &&
-                       c["stages"] * stage_bytes(c, shape) < shape.gpu.shared_bytes;
+                       has_room_for_stages(c, shape.gpu, shape.element);
               },
           .prefer = [=](const Problem& p) -> std::optional<Config> {
             const Shape shape(p);

@@ -8,19 +8,28 @@ constexpr std::int64_t alignment_bytes = 1024;
 constexpr std::int64_t barrier_bytes = 128;
 constexpr std::int64_t outbox_tile_bytes = 16 * 64 * 2;
 
-std::int64_t ring_bytes(const Config& c) {
-  return c["stages"] * (c["rows"] + c["cols"]) * c["depth"] * 2;
+std::int64_t ring_bytes(const Config& c, std::int64_t element_bytes = 2) {
+  return c["stages"] * (c["rows"] + c["cols"]) * c["depth"] * element_bytes;
 }
 
-/// What a block has left beside its stages, if `resident` blocks share an SM.
-std::int64_t spare_bytes(const Config& c, const Gpu& gpu, std::int64_t resident) {
+/// What a block has for its stages and outboxes, if `resident` blocks share an SM.
+std::int64_t room_bytes(const Gpu& gpu, std::int64_t resident) {
   return (gpu.shared_bytes + reserved_shared_bytes) / resident - reserved_shared_bytes -
-         alignment_bytes - barrier_bytes - ring_bytes(c);
+         alignment_bytes - barrier_bytes;
 }
 
 }  // namespace
 
-bool has_room_for_stages(const Config& c, const Gpu& gpu) { return spare_bytes(c, gpu, 1) > 0; }
+bool has_room_for_stages(const Config& c, const Gpu& gpu, std::int64_t element_bytes) {
+  return ring_bytes(c, element_bytes) < room_bytes(gpu, 1);
+}
+
+Launch ring_launch(const Config& c, const Gpu& gpu, std::int64_t jobs, std::int64_t element_bytes) {
+  // The producer's warpgroup gives its registers to the consumers.
+  return {.config = {{"block", 32 * c["warps"] + 128}, {"resident", 1}, {"cluster", 1}},
+          .grid = std::min<std::int64_t>(jobs, gpu.sm_count),
+          .shared_bytes = alignment_bytes + ring_bytes(c, element_bytes)};
+}
 
 bool can_send(const Problem& p, int output) {
   return size_of(p.dtype(output)) == 2 && p.can_map(output) && p.stride(output, -1) == 1 &&
@@ -30,10 +39,11 @@ bool can_send(const Problem& p, int output) {
 Launch warpgroup_launch(const Config& c, const Gpu& gpu, std::int64_t jobs, bool sends,
                         Operand& output) {
   // Of two blocks, one multiplies while the other is in its epilogue.
-  const std::int64_t resident = c["warps"] == 4 && spare_bytes(c, gpu, 2) > 0 ? 2 : 1;
+  const std::int64_t resident = c["warps"] == 4 && ring_bytes(c) < room_bytes(gpu, 2) ? 2 : 1;
+  const std::int64_t spare_bytes = room_bytes(gpu, resident) - ring_bytes(c);
   // A thread's two 16-bit sums are too few to write directly: a warp would fill no whole sector.
-  const std::int64_t buffers = std::clamp(
-      spare_bytes(c, gpu, resident) / (c["warps"] * outbox_tile_bytes), 0L, sends ? 4L : 0L);
+  const std::int64_t buffers =
+      std::clamp(spare_bytes / (c["warps"] * outbox_tile_bytes), 0L, sends ? 4L : 0L);
   if (buffers > 0) output = output.as_tensor_map(16, 64);
   const std::int64_t cluster = c["cluster"];
   return {.config = {{"block", 32 * c["warps"] + 32},
