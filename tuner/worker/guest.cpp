@@ -6,7 +6,7 @@ namespace tiletune::detail {
 namespace {
 
 // The share of the GPU's time that trials may take.
-constexpr double gpu_time_share = 0.085;
+constexpr double gpu_time_share = 0.1;
 
 // What a worker's context takes of a GPU's memory, with room for the code that it loads.
 constexpr std::size_t context_bytes = std::size_t{640} << 20;
