@@ -5,6 +5,7 @@ import subprocess
 import threading
 import time
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -214,6 +215,24 @@ def test_a_hook_that_does_not_pay_rests_and_one_that_does_stays(clock, constant_
     assert is_hooked("mul.Tensor")
 
 
+@pytest.mark.parametrize(("theirs", "stays"), [(100, False), (400, True)])
+def test_hooks_rest_by_their_gains_while_the_program_waits_for_the_host(
+    clock, constant_reviews, monkeypatch, theirs, stays
+):
+    def after_a_review():
+        answers = iter([True])
+        monkeypatch.setattr(exposure.Exposure, "is_host_bound", lambda _: next(answers, False))
+        for _ in range(70):
+            ROWS.softmax(-1)
+        return is_hooked("mul.Tensor"), is_hooked("_softmax")
+
+    clock.theirs = theirs
+    settle()
+    ROWS * ROWS
+    assert after_a_review() == (False, True)
+    assert after_a_review() == (False, stays)
+
+
 def test_a_resting_hook_wakes_though_no_other_is_called(clock, constant_reviews, monkeypatch):
     monkeypatch.setattr(account, "_REST_SECONDS", 0.3)
     monkeypatch.setattr(account, "_LOSS_SHARE", 1)
@@ -270,6 +289,20 @@ def test_exposure_tells_a_busy_gpu_from_an_idle_one():
 
     assert share(2_000_000_000) < 0.1
     assert share(1) > 0.3
+
+
+def test_a_program_is_host_bound_once_the_gpu_has_waited_at_many_samples_in_a_row(monkeypatch):
+    monkeypatch.setattr(exposure, "_HOST_BOUND_SECONDS", 0)
+    monkeypatch.setattr(exposure, "_LEAD_SECONDS", 0)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: None)
+    one, verdicts = exposure.Exposure(), []
+    for is_idle in [True] * 5 + [False] + [True] * 6:
+        event = Mock(query=Mock(return_value=is_idle))
+        monkeypatch.setattr(torch.cuda, "Event", Mock(return_value=event))
+        while one.sample(ROWS.device):
+            pass
+        verdicts.append(one.is_host_bound())
+    assert verdicts == [False] * 11 + [True]
 
 
 def test_no_hook_rests_while_another_thread_uses_them(clock, constant_reviews):

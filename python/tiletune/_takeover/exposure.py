@@ -8,14 +8,26 @@ import torch
 _LEAD_SECONDS = 3e-4
 _WEIGHT_OF_A_SAMPLE = 0.1
 
+# A program runs at the host's pace if the GPU waits at so many samples in a row, for this long.
+_HOST_BOUND_SAMPLES, _HOST_BOUND_SECONDS = 6, 0.15
+
 
 class Exposure:
     """It puts an event into the stream, and looks a moment later whether that has passed."""
 
     def __init__(self) -> None:
         self.share = 1.0
+        self.start_over()
         self._event: torch.cuda.Event | None = None
         self._look_at = 0.0
+
+    def start_over(self) -> None:
+        """Forgets the samples on which `is_host_bound` rests."""
+        self._idle_samples, self._idle_since = 0, time.monotonic()
+
+    def is_host_bound(self) -> bool:
+        is_long = time.monotonic() - self._idle_since >= _HOST_BOUND_SECONDS
+        return is_long and self._idle_samples >= _HOST_BOUND_SAMPLES
 
     def sample(self, device: torch.device) -> bool:
         """Returns whether a sample is under way, which the next call should go on with."""
@@ -24,6 +36,10 @@ class Exposure:
             self._event.record(torch.cuda.current_stream(device))
             self._look_at = time.monotonic() + _LEAD_SECONDS
         elif time.monotonic() >= self._look_at:
-            self.share += _WEIGHT_OF_A_SAMPLE * (self._event.query() - self.share)
+            is_idle = self._event.query()
+            self.share += _WEIGHT_OF_A_SAMPLE * (is_idle - self.share)
+            self._idle_samples += 1
+            if not is_idle:
+                self.start_over()
             self._event = None
         return self._event is not None

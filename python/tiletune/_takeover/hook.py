@@ -72,6 +72,12 @@ class Hook:
         problems = list(self.problems.values())
         return not any(p.was_checkpointed and (p.runs_ours or p.is_open) for p in problems)
 
+    def mean_gain(self) -> float:
+        """The microseconds that it saves the device, for each call that it has seen."""
+        problems = list(self.problems.values())
+        saved = sum(problem.calls * problem.gain for problem in problems if problem.runs_ours)
+        return saved / max(sum(problem.calls for problem in problems), 1)
+
     def _handle(self, /, *args: Any, **kwargs: Any) -> Any:
         if not self.is_on:
             return self._pytorch(*args, **kwargs)

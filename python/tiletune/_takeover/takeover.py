@@ -20,6 +20,10 @@ _CALLS_BETWEEN_TICKS = 64
 _REVIEW_SECONDS = 0.02
 _LEAST_ALARM_SECONDS = 0.5
 
+# At the host's pace, time saved on the device does not shorten a step. A hook that saves this much
+# a call stays even so, since the program may be about to wait for the result.
+_SURE_GAIN_MICROSECONDS = 200
+
 
 class Takeover:
     def __init__(self, backend: str, force: bool) -> None:
@@ -87,20 +91,35 @@ class Takeover:
             watch.is_stirred = True
         if watch.is_stirred:
             watch.is_stirred, self._calm_since = False, (now, watch.calls)
+            self._exposure.start_over()
 
         calm = Calm(now - self._calm_since[0], watch.calls - self._calm_since[1])
         for hook in self.hooks:
             account = hook.account
-            if account.rests_until or not account.review(now, self._exposure.share, calm):
-                continue
-            if hook.may_rest():
-                account.rest(now)
-                hook.detach()
-                self._detour.follow_hooks()
-                self._parked = other_positions()
+            if not account.rests_until and account.review(now, self._exposure.share, calm):
+                self._rest(hook, now)
+        if self._exposure.is_host_bound():
+            self._relieve_the_host(now)
         if self._alarm is None:
             ends = [end for hook in self.hooks if (end := hook.account.rests_until)]
             self._set_alarm(max(min(ends) - now, _LEAST_ALARM_SECONDS) if ends else None)
+
+    def _rest(self, hook: Hook, now: float) -> None:
+        if hook.may_rest():
+            hook.account.rest(now)
+            hook.detach()
+            self._detour.follow_hooks()
+            self._parked = other_positions()
+
+    def _relieve_the_host(self, now: float) -> None:
+        """The hooks that gain least go first, since that may be enough for the host to lead."""
+        self._exposure.start_over()
+        used = [hook for hook in self.hooks if hook.is_on and hook.problems and hook.may_rest()]
+        gains = {hook: hook.mean_gain() for hook in used}
+        least = min(gains.values(), default=math.inf)
+        for hook, gain in gains.items():
+            if gain == least < _SURE_GAIN_MICROSECONDS:
+                self._rest(hook, now)
 
     def _set_alarm(self, seconds: float | None) -> None:
         """If all the hooks that the program uses are resting, nothing else would wake them."""
