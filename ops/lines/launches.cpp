@@ -15,6 +15,19 @@ std::int64_t blocks_ahead(const Tiling& t, const Gpu& gpu) {
   return ceil_div(in_flight_per_sm * gpu.sm_count, t.extent * t.lines * t.shape.element_bytes);
 }
 
+/// How many 8-byte words carry the summaries between the blocks of a plan that starts with `stage`.
+std::int64_t workspace_words(Stage stage, const Tiling& t, std::int64_t blocks,
+                             std::int64_t rounds) {
+  // A post has a word for each 4 bytes of a summary. The look-back's tree doubles their number.
+  const std::int64_t post_words = t.shape.summary_bytes / 4;
+  switch (stage) {
+    case together: return 0;
+    case trailing: return blocks * post_words;
+    case looking_back: return 2 * blocks * post_words;
+    default: return std::max(ceil_div(rounds * blocks * t.lines * t.shape.summary_bytes, 8), 1L);
+  }
+}
+
 /// A matrix with a row for each line, seen with the sizes of the problem's tensors.
 Operand as_arranged(const Operand& matrix, const Shape& shape, const Dims& sizes) {
   Dims strides = sizes;
@@ -57,14 +70,7 @@ Plan make_plan(const std::string& entry, const Task& task, const Config& c, cons
             : t.groups();
   const std::int64_t blocks = groups * parts;
   const std::int64_t rounds = task.passes ? task.passes->rounds : 1;
-  // A post has a word for each 4 bytes of a summary. The look-back's tree doubles their number.
-  const std::int64_t posts = stages[0] == looking_back ? 2 * blocks
-                             : stages[0] == trailing   ? blocks
-                                                       : 0;
-  const std::int64_t words =
-      stages[0] == together ? 0
-      : posts > 0           ? posts * t.shape.summary_bytes / 4
-                  : std::max(ceil_div(rounds * blocks * t.lines * t.shape.summary_bytes, 8), 1L);
+  const std::int64_t words = workspace_words(stages[0], t, blocks, rounds);
   const std::int64_t ahead =
       blocks_ahead(t, p.gpu()) * c.find("lead").value_or(c.find("prefetches").value_or(0));
   std::vector<Operand> operands;
@@ -73,7 +79,8 @@ Plan make_plan(const std::string& entry, const Task& task, const Config& c, cons
   operands.push_back(
       Operand::scratch(0).as_strided({words == 0 ? 0 : size_of_a_part * parts}, {0}));
 
-  Plan plan{.scratch = {{DType::int64, {words}, posts > 0}}};
+  const bool has_posts = stages[0] == looking_back || stages[0] == trailing;
+  Plan plan{.scratch = {{DType::int64, {words}, has_posts}}};
   for (const Stage stage : stages) {
     const std::int64_t cluster = stage == together ? parts : 1;
     const Tiling own = stage == finishing ? t.finishing() : t;
