@@ -27,11 +27,14 @@ struct Scratch {
   bool zeroed = false;
 };
 
-/// Internal. Along one side of an image: `count` windows, which start at `first` and then at every
-/// `step`.
+namespace detail {
+
+/// Along one side of an image: `count` windows, which start at `first` and then at every `step`.
 struct WindowStarts {
   std::int64_t first = 0, step = 1, count = 0;
 };
+
+}  // namespace detail
 
 /// What the copy engine moves at a time, of a tensor's last two dimensions.
 struct MappedTile {
@@ -69,7 +72,7 @@ struct Operand {
   std::optional<MappedTile> tile{};
   /// Internal. For a convolution's map: down and across images of (batch, height, width, channel).
   /// A tile's rows are then successive windows, and its columns the channels of one pixel in each.
-  std::vector<WindowStarts> windows{};
+  std::vector<detail::WindowStarts> windows{};
 };
 
 struct Launch {

@@ -45,7 +45,7 @@ struct Tiling {
 bool has_warpgroups(const Problem& p) { return p.gpu().sm == 90 && size_of(p.dtype(images)) == 2; }
 
 /// `side` is 0 for the height, and 1 for the width.
-WindowStarts starts_of(const Problem& p, int side) {
+detail::WindowStarts starts_of(const Problem& p, int side) {
   return {p.value(sweeps + 3 * side + 1), p.value(sweeps + 3 * side), p.size(pixels, 1 + side)};
 }
 

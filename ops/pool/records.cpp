@@ -89,7 +89,7 @@ void of_norms_backward(const Call& c) {
 
 // `n` is the number of sides, as text. PyTorch builds its pools of one side on those of two.
 // clang-format off
-#define TILETUNE_POOLS(n)                                                                          \
+#define TILETUNE_POOLS(n, before_divisor)                                                          \
   Record{.name = "max_pool" n "d",                                                                 \
          .signature = "(Tensor input, int[] kernel_size, int[]? stride=None, int[] padding=0, "    \
                       "int[] dilation=1, bool ceil_mode=False, bool return_indices=False) "        \
@@ -118,8 +118,8 @@ void of_norms_backward(const Call& c) {
          .serves = "adaptive_max_pool" n "d_backward(grad_output, _, indices)"},                   \
   Record{.name = "avg_pool" n "d",                                                                 \
          .signature = "(Tensor input, int[] kernel_size, int[]? stride=None, int[] padding=0, "    \
-                      "bool ceil_mode=False, bool count_include_pad=True, "                        \
-                      "int? divisor_override=None) -> output",                                     \
+                      "bool ceil_mode=False, bool count_include_pad=True" before_divisor           \
+                      " int? divisor_override=None) -> output",                                     \
          .results = pooled, .launch = of_averages, .backward = "avg_pool" n "d_backward",          \
          .serves = "avg_pool" n "d(input, kernel_size, stride, padding, ceil_mode, "               \
                    "count_include_pad, divisor_override)"},                                        \
@@ -152,7 +152,9 @@ void of_norms_backward(const Call& c) {
          .results = gradient, .launch = of_norms_backward}
 // clang-format on
 
-const Registration all[] = {TILETUNE_POOLS("1"), TILETUNE_POOLS("2"), TILETUNE_POOLS("3")};
+// PyTorch's avg_pool1d takes no divisor, so there it is an internal parameter.
+const Registration all[] = {TILETUNE_POOLS("1", ";"), TILETUNE_POOLS("2", ","),
+                            TILETUNE_POOLS("3", ",")};
 #undef TILETUNE_POOLS
 
 }  // namespace

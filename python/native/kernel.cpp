@@ -290,7 +290,7 @@ void bind_kernel(nb::module_& module) {
 
   nb::class_<NamedProblem>(module, "Problem")
       .def_prop_ro("gpu", [](const NamedProblem& problem) { return problem.gpu(); })
-      .def_prop_ro("argument_count",
+      .def_prop_ro("_argument_count",
                    [](const NamedProblem& problem) { return problem.argument_count(); })
       .def("dtype",
            [](const NamedProblem& problem, const NamedProblem::Name& name) {

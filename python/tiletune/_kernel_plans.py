@@ -123,7 +123,7 @@ class Planner:
         parameters = self._parameters.all
         constant = {i for i, one in enumerate(parameters) if one.role == native.Role.constant}
         operands = [
-            Operand("argument", i) for i in range(problem.argument_count) if i not in constant
+            Operand("argument", i) for i in range(problem._argument_count) if i not in constant
         ]
         operands += [Operand("scratch", i) for i in range(len(tensors))]
         launch = {rule: ask(rule, None) for rule in LAUNCH_RULES if rule in self._rules}
