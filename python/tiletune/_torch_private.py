@@ -107,6 +107,10 @@ def checkpoint_in_force() -> object | None:
     return hooks[0] if is_checkpoint else None
 
 
+def is_in_backward_pass() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
 def unregister(library: torch.library.Library) -> None:
     library._destroy()
 

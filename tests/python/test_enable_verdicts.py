@@ -228,9 +228,10 @@ def test_hooks_rest_by_their_gains_while_the_program_waits_for_the_host(
 
     clock.theirs = theirs
     settle()
-    ROWS * ROWS
+    ROWS * ROWS, ROWS.cumsum(-1)
     assert after_a_review() == (False, True)
     assert after_a_review() == (False, stays)
+    assert is_hooked("cumsum"), "it has no verdict yet"
 
 
 def test_a_resting_hook_wakes_though_no_other_is_called(clock, constant_reviews, monkeypatch):
@@ -378,6 +379,33 @@ def test_a_checkpoints_two_passes_run_on_one_side(clock, monkeypatch):
         sides.append({*ran_ours})
         ran_ours.clear()
     assert sides[:3] == [{False}, {True}, {False}] and len(sides[3]) == 1
+
+
+@pytest.mark.parametrize("returns_after", [None, 1, 2])
+def test_a_hook_that_goes_or_returns_amid_checkpoints_keeps_their_side(
+    clock, monkeypatch, returns_after
+):
+    settle()
+    monkeypatch.setattr(prospects, "may_gain", lambda *_: False)  # Only the forward problem.
+    (softmax,) = [one for one in tiletune._enable._latest.hooks if one.mean_gain() < math.inf]
+    launch = Mock(wraps=tiletune._native.try_launch)
+    monkeypatch.setattr(tiletune._native, "try_launch", launch)
+
+    def launches_of_a_step(returns_after=None):
+        launch.reset_mock()
+        y = ROWS.clone().requires_grad_()
+        for layer in (1, 2):
+            y = checkpoint(lambda x: x.softmax(-1).sin(), y, use_reentrant=False)
+            if layer == returns_after:
+                softmax.attach()
+        y.backward(torch.ones_like(y))
+        return launch.call_count
+
+    if returns_after:
+        softmax.detach()
+        assert launches_of_a_step(returns_after) == 0
+    assert launches_of_a_step() == 4
+    assert not softmax.may_rest()
 
 
 def test_shapes_that_never_repeat_take_bounded_memory(clock, monkeypatch):

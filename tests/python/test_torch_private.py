@@ -192,6 +192,13 @@ def test_a_checkpoint_is_seen_and_lives_until_its_backward_pass():
     assert not seen
 
 
+def test_a_backward_pass_is_seen():
+    seen, x = [private.is_in_backward_pass()], torch.ones((), requires_grad=True)
+    x.register_hook(lambda _: seen.append(private.is_in_backward_pass()))
+    x.sin().backward()
+    assert seen == [False, True]
+
+
 def test_hooks_on_saved_tensors_are_seen():
     hooks = torch.clone, torch.detach
     seen = inside(torch.autograd.graph.saved_tensors_hooks(*hooks), private.saved_tensor_hooks)

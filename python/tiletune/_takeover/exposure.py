@@ -1,5 +1,6 @@
 """Estimates how much of the host's time the program waits for."""
 
+import math
 import time
 
 import torch
@@ -23,7 +24,7 @@ class Exposure:
 
     def start_over(self) -> None:
         """Forgets the samples on which `is_host_bound` rests."""
-        self._idle_samples, self._idle_since = 0, time.monotonic()
+        self._idle_samples, self._idle_since = 0, math.inf
 
     def is_host_bound(self) -> bool:
         is_long = time.monotonic() - self._idle_since >= _HOST_BOUND_SECONDS
@@ -39,6 +40,7 @@ class Exposure:
             is_idle = self._event.query()
             self.share += _WEIGHT_OF_A_SAMPLE * (is_idle - self.share)
             self._idle_samples += 1
+            self._idle_since = min(self._idle_since, time.monotonic())
             if not is_idle:
                 self.start_over()
             self._event = None

@@ -1,5 +1,6 @@
 """The kernel that takes the place of one of PyTorch's, and the account of whether that pays."""
 
+import math
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -59,6 +60,8 @@ class Hook:
 
     def attach(self) -> None:
         self.account.reopen()
+        for problem in [] if self.is_on else list(self.problems.values()):
+            problem.resume()
         self.is_on = True
         has_spare = self._override.own_kernels and self.service.is_elementwise
         self._override.put(self._handle, **({_SPARE_KEY: self._boxed} if has_spare else {}))
@@ -73,10 +76,13 @@ class Hook:
         return not any(p.was_checkpointed and (p.runs_ours or p.is_open) for p in problems)
 
     def mean_gain(self) -> float:
-        """The microseconds that it saves the device, for each call that it has seen."""
+        """The microseconds that it saves the device, for each call that it has seen. Until all its
+        problems have their verdicts, that could be anything."""
         problems = list(self.problems.values())
-        saved = sum(problem.calls * problem.gain for problem in problems if problem.runs_ours)
-        return saved / max(sum(problem.calls for problem in problems), 1)
+        if not problems or any(problem.awaits_verdict for problem in problems):
+            return math.inf
+        saved = sum(problem.calls * problem.gain for problem in problems if problem.is_ours)
+        return saved / sum(problem.calls for problem in problems)
 
     def _handle(self, /, *args: Any, **kwargs: Any) -> Any:
         if not self.is_on:
@@ -96,6 +102,8 @@ class Hook:
             account.has_hope = watch.is_stirred = True
         elif problem.runs_ours:
             account.balance += problem.gain
+            if not problem.was_checkpointed:
+                problem.note_checkpoint()
         else:
             return self._pytorch(*args, **kwargs)
         return problem.run(args, kwargs)

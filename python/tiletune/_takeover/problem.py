@@ -15,7 +15,7 @@ from tiletune._takeover.account import Account
 from tiletune._takeover.override import Kernel
 from tiletune._takeover.services import Arguments, Keywords, Service
 from tiletune._takeover.stand_in import StandIn, tensors_in
-from tiletune._torch_private import checkpoint_in_force
+from tiletune._torch_private import checkpoint_in_force, is_in_backward_pass
 
 HAND_OVER_MICROSECONDS = 10
 """What a hooked call costs the host when it runs our kernel, beyond when it runs PyTorch's."""
@@ -90,11 +90,21 @@ class Problem:
         self.runs_ours = False
         self.was_checkpointed = False
         self._checkpoints: WeakSet[object] = WeakSet()
+        self._has_missed_calls = False
         self._failures = 0
 
     @property
     def is_ours(self) -> bool:
         return self.status in (Status.faster, Status.forced)
+
+    @property
+    def awaits_verdict(self) -> bool:
+        return self.status in (Status.tuning, Status.timing)
+
+    def resume(self) -> None:
+        """PyTorch has run its calls while the hook was out, so ours must take over anew."""
+        if self.status is Status.faster or self.awaits_verdict:
+            self.runs_ours, self.is_open, self._has_missed_calls = False, True, True
 
     def _become(self, status: Status) -> None:
         self.status = status
@@ -128,7 +138,7 @@ class Problem:
                 self._refuse(error)
                 return returned
             self._ask_for_plans(args, kwargs, returned)
-            self._note_checkpoint()
+            self.note_checkpoint()
             if self.status is Status.tuning and mode == "strict":
                 self._refuse("the mode is strict, and no cache has a winner")
         return returned
@@ -169,13 +179,17 @@ class Problem:
     def _choose_side(self, is_contest: bool) -> None:
         """A checkpoint's recomputation must round as its forward pass did, or a router might choose
         other experts. So the side stays until the checkpoints that have called it are gone."""
-        if not self._checkpoints:
+        if self._has_missed_calls:
+            self._has_missed_calls = False
+            self.note_checkpoint()  # It stands for those that the hook did not see.
+        is_recomputing = is_in_backward_pass() and checkpoint_in_force() is not None
+        if not self._checkpoints and not is_recomputing:
             is_our_turn = is_contest and self._contest.is_our_turn()
             self.runs_ours = is_our_turn or self.status is Status.faster
-            self.is_open = self.status in (Status.tuning, Status.timing)
-        self._note_checkpoint()
+            self.is_open = self.awaits_verdict
+        self.note_checkpoint()
 
-    def _note_checkpoint(self) -> None:
+    def note_checkpoint(self) -> None:
         if (checkpoint := checkpoint_in_force()) is not None:
             self._checkpoints.add(checkpoint)
             self.was_checkpointed = True

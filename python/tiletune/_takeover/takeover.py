@@ -114,8 +114,7 @@ class Takeover:
     def _relieve_the_host(self, now: float) -> None:
         """The hooks that gain least go first, since that may be enough for the host to lead."""
         self._exposure.start_over()
-        used = [hook for hook in self.hooks if hook.is_on and hook.problems and hook.may_rest()]
-        gains = {hook: hook.mean_gain() for hook in used}
+        gains = {hook: hook.mean_gain() for hook in self.hooks if hook.is_on and hook.may_rest()}
         least = min(gains.values(), default=math.inf)
         for hook, gain in gains.items():
             if gain == least < _SURE_GAIN_MICROSECONDS:
