@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(Config::threads)
   const auto follow = [&] {
     const int row = next - 1;
     if (row >= 0) next = links(row);
-    return fetch(src, tile.with_rows(full(tile.rows(), row)));
+    return fetch(src, tile.with_rows(full(tile.rows(), row)), -0.0f);  // Adding it changes nothing.
   };
 
   auto total = starting_values<Config>(start, tile);

@@ -80,8 +80,9 @@ __forceinline__ void add_listed_rows(const auto& counts, const auto& lists, cons
   store(output, tile, total);
 }
 
+/// A missing row is -0, since adding +0 would change the sign of a sum that is -0.
 __forceinline__ auto rows_of(const auto& src) {
-  return [&](auto tile, const auto& numbers) { return fetch(src, tile.with_rows(numbers)); };
+  return [&](auto tile, const auto& numbers) { return fetch(src, tile.with_rows(numbers), -0.0f); };
 }
 
 /// Without the second bound, ptxas spills for the sake of an occupancy that it does not need.

@@ -174,15 +174,16 @@ TEST_F(ScatterAdd, EveryCandidateKeepsSubnormalsAndSpecialValues) {
       coverage());
 }
 
-TEST_F(ScatterAdd, EveryCandidateKeepsASubnormalToWhichARowAddsZero) {
+TEST_F(ScatterAdd, EveryCandidateKeepsASubnormalOrANegativeZeroToWhichARowAddsZero) {
   const Array index({1}, int64, {0});
-  const Array src({1, 4}, float32, {0, 1, 1, 1});
-  const Array input({2, 4}, float32, {0x1p-130, 0, 0, 0, 0, 0, 0, 0});
+  const Array src({1, 4}, float32, {0, 1, 1, -0.0});
+  const Array input({2, 4}, float32, {0x1p-130, 0, 0, -0.0, 0, 0, 0, 0});
   const Array output({2, 4}, float32);
   for_each_candidate([&] { scatter_add(input, 0, index.as_strided({1, 4}, {1, 0}), src, output); },
                      [&](const std::string& candidate) {
-                       EXPECT_THAT(output.read(), ElementsAre(0x1p-130, 1, 1, 1, 0, 0, 0, 0))
+                       EXPECT_THAT(output.read(), ElementsAre(0x1p-130, 1, 1, 0, 0, 0, 0, 0))
                            << candidate;
+                       EXPECT_TRUE(std::signbit(output.read()[3])) << candidate;
                      },
                      coverage());
 }
