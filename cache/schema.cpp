@@ -88,12 +88,14 @@ CREATE TABLE functions (
 ) WITHOUT ROWID;
 )sql";
 
-/// False for an empty file.
-bool has_schema(const Connection& connection) {
-  // One statement, so that it sees the file wholly before or wholly after another process fills it.
-  Statement header = connection.prepare(
-      "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
-      "FROM pragma_application_id, pragma_user_version");
+// One statement, so that it sees the file wholly before or wholly after another process fills it.
+constexpr std::string_view header_query =
+    "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+    "FROM pragma_application_id, pragma_user_version";
+
+/// False for an empty file. `header` is `header_query`, and holds the read lock until it is
+/// destroyed.
+bool holds_schema(Statement& header) {
   header.step();
   const std::int64_t id = header.integer();
   const std::int64_t version = header.integer();
@@ -106,6 +108,11 @@ bool has_schema(const Connection& connection) {
   return true;
 }
 
+bool has_schema(const Connection& connection) {
+  Statement header = connection.prepare(header_query);
+  return holds_schema(header);
+}
+
 }  // namespace
 
 void ensure_schema(const Connection& connection) {
@@ -115,6 +122,12 @@ void ensure_schema(const Connection& connection) {
     connection.execute(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}; {}",
                                    application_id, format_version, tables));
   });
+}
+
+void read_with_schema(const Connection& connection, const std::function<void()>& read) {
+  if (Statement header = connection.prepare(header_query); holds_schema(header)) return read();
+  ensure_schema(connection);
+  read();
 }
 
 bool has_verdicts(const Connection& connection) {

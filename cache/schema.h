@@ -7,6 +7,9 @@ namespace tiletune::cache {
 /// Gives an empty file the tables. Throws, and changes nothing, if the file holds something else or
 /// comes from a newer version.
 void ensure_schema(const Connection& connection);
+/// The same, and then calls `read` under the same lock, since taking one costs more than most
+/// reads.
+void read_with_schema(const Connection& connection, const std::function<void()>& read);
 
 // The table of verdicts is made when the first is stored. A release that does not know it ignores
 // it, so it needs no new format.

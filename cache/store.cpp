@@ -33,13 +33,15 @@ bool Store::attempt(File& file, bool writing, const std::function<void(Database&
   if (now < file.next_read || (writing && now < file.next_write)) return false;
   if (file.path.empty() && !file.database && !writing) return false;
   try {
-    if (!file.database || file.database->connection().has_moved()) {
+    if (!file.database || file.database->connection().has_moved())
       file.database.emplace(file.path, file.writable, trust_group_);
-    } else if (!file.path.empty()) {
-      // The file may have been emptied or overwritten in place since it was last used.
+    // The file may have been emptied or overwritten in place since it was last used.
+    if (writing) {
       ensure_schema(file.database->connection());
+      action(*file.database);
+    } else {
+      read_with_schema(file.database->connection(), [&] { action(*file.database); });
     }
-    action(*file.database);
     return true;
   } catch (const Failure& failure) {
     // A connection to a file that was read-only stays so, even when the file is mended.
