@@ -25,10 +25,6 @@ constexpr double stage_microseconds = 100e3;
 constexpr double guest_stage_microseconds = 2e3;
 constexpr double least_runs = 3;
 
-// The timer's ticks and the host's jitter are several percent of a kernel of a few microseconds.
-// Where all of a stage's candidates together take less than this, they run three times as often.
-constexpr double short_lap_microseconds = 100;
-
 /// Keeps the leaders of `ranked`. Where the gain over the default could be in doubt, that stays
 /// too, so that the two are measured side by side.
 std::vector<std::size_t> qualifiers(std::vector<std::size_t> ranked, const Stage& stage,
@@ -59,9 +55,7 @@ std::vector<std::size_t> race(std::vector<std::size_t> few, const Stage& stage, 
   }
   if (!plans.empty()) {
     const double allowed = evaluator.is_guest() ? guest_stage_microseconds : stage_microseconds;
-    const bool is_short = lap_microseconds < short_lap_microseconds && !evaluator.is_guest();
-    const double runs =
-        std::clamp(allowed / lap_microseconds, least_runs, stage.most_runs * (is_short ? 3 : 1));
+    const double runs = std::clamp(allowed / lap_microseconds, least_runs, stage.most_runs);
     const auto times = evaluator.race(plans, static_cast<int>(runs));
     for (std::size_t i = 0; i < runners.size(); ++i) {
       cache::Trial& trial = trials.revise(runners[i]);
