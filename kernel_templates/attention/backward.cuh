@@ -33,8 +33,10 @@ __forceinline__ auto drifts_of(const V& grads, const auto& results, auto tile) {
   } else {
     const auto of_row = [&](int row) {
       ElementOf<V> drift = 0;
-      for (int k = 0; row < grads.size(0) && k < grads.size(1); ++k)
-        drift += grads(row, k) * results(row, k);
+      for (int step = 0; row < grads.size(0) && (step & -16) < grads.size(1); ++step) {
+        const int k = detail::place_of_step<ElementOf<V>>(step);
+        if (k < grads.size(1)) drift += grads(row, k) * results(row, k);
+      }
       return drift;
     };
     return map(of_row, coordinates<0, int>(tile));

@@ -12,6 +12,15 @@ struct Place {
   int outer, k;
 };
 
+/// The place in the depth whose term a product of `T`s adds at this step. The tensor cores take
+/// each 16 doubles in an order in which no two lanes meet in a bank, whichever way the memory runs.
+template <class T>
+__forceinline__ constexpr int place_of_step(int step) {
+  if (!is_same<T, double> || !hardware::is_ampere) return step;
+  const int of_lane = (step & 1) * 3 + (step & 2) * 6;
+  return (step & -16) + (of_lane ^ (step & 4) / 4 ^ (step & 8) / 2);
+}
+
 /// The two factors differ only in which of their dimensions is the depth.
 template <class S, bool IsLeft>
 struct Factor {
@@ -59,13 +68,14 @@ struct Factor {
     }
   }
 
-  /// This lane's element of an 8 x 4 rectangle.
+  /// This lane's element of 8 lines and 4 steps of the depth.
   __forceinline__ auto wide_element(int own_outer, Place fixed) const {
-    const T value = *at({own_outer + lane_id() / 4, lane_id() % 4}, fixed);
+    const int outer = own_outer + lane_id() / 4;
     if constexpr (is_same<T, float>) {
-      return hardware::round_to_tf32(value);
+      return hardware::round_to_tf32(*at({outer, lane_id() % 4}, fixed));
     } else {
-      return value;
+      const int k = place_of_step<T>(lane_id() % 4) ^ place_of_step<T>(fixed.k % 16);
+      return *at({outer, k}, {fixed.outer, fixed.k & -16});
     }
   }
 

@@ -20,10 +20,6 @@ std::int64_t sum_registers(const Config& c, const Shape& shape) {
   return c["rows"] * c["cols"] / (32 * c["warps"]) * (shape.element == 8 ? 2 : 1);
 }
 
-std::int64_t stage_bytes(const Config& c, const Shape& shape) {
-  return (c["rows"] + c["cols"]) * c["depth"] * shape.element;
-}
-
 /// Its time is that of reading the larger factor, and the copy engine's tiles would be mostly
 /// empty.
 bool is_skinny(const Shape& shape) { return std::min(shape.rows, shape.cols) <= 32; }
@@ -136,7 +132,7 @@ Algorithm by_ring() {
           .space = {{"rows", {64, 128, 256}},
                     {"cols", {64, 128}},
                     {"depth", {32}},
-                    {"stages", {3}},
+                    {"stages", {3, 4}},
                     {"warps", {8}},
                     groups(),
                     splits()},
@@ -192,7 +188,7 @@ Plan warp_plan(const Config& c, const Problem& p) {
   return launches.finish(
       {.config = {{"block", 32 * c["warps"]}, {"resident", halves ? 2 : 1}, {"cluster", 1}},
        .grid = launches.parts() * shape.tiles(c),
-       .shared_bytes = c["stages"] * stage_bytes(c, shape),
+       .shared_bytes = bytes_of_stages(c, shape.element),
        .operands = {{factor(0), factor(1), launches.output()}}});
 }
 

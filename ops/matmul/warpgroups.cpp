@@ -8,10 +8,6 @@ constexpr std::int64_t alignment_bytes = 1024;
 constexpr std::int64_t barrier_bytes = 128;
 constexpr std::int64_t outbox_tile_bytes = 16 * 64 * 2;
 
-std::int64_t ring_bytes(const Config& c, std::int64_t element_bytes = 2) {
-  return c["stages"] * (c["rows"] + c["cols"]) * c["depth"] * element_bytes;
-}
-
 /// What a block has for its stages and outboxes, if `resident` blocks share an SM.
 std::int64_t room_bytes(const Gpu& gpu, std::int64_t resident) {
   return (gpu.shared_bytes + reserved_shared_bytes) / resident - reserved_shared_bytes -
@@ -20,15 +16,19 @@ std::int64_t room_bytes(const Gpu& gpu, std::int64_t resident) {
 
 }  // namespace
 
+std::int64_t bytes_of_stages(const Config& c, std::int64_t element_bytes) {
+  return c["stages"] * (c["rows"] + c["cols"]) * c["depth"] * element_bytes;
+}
+
 bool has_room_for_stages(const Config& c, const Gpu& gpu, std::int64_t element_bytes) {
-  return ring_bytes(c, element_bytes) < room_bytes(gpu, 1);
+  return bytes_of_stages(c, element_bytes) < room_bytes(gpu, 1);
 }
 
 Launch ring_launch(const Config& c, const Gpu& gpu, std::int64_t jobs, std::int64_t element_bytes) {
   // The producer's warpgroup gives its registers to the consumers.
   return {.config = {{"block", 32 * c["warps"] + 128}, {"resident", 1}, {"cluster", 1}},
           .grid = std::min<std::int64_t>(jobs, gpu.sm_count),
-          .shared_bytes = alignment_bytes + ring_bytes(c, element_bytes)};
+          .shared_bytes = alignment_bytes + bytes_of_stages(c, element_bytes)};
 }
 
 bool can_send(const Problem& p, int output) {
@@ -39,8 +39,8 @@ bool can_send(const Problem& p, int output) {
 Launch warpgroup_launch(const Config& c, const Gpu& gpu, std::int64_t jobs, bool sends,
                         Operand& output) {
   // Of two blocks, one multiplies while the other is in its epilogue.
-  const std::int64_t resident = c["warps"] == 4 && ring_bytes(c) < room_bytes(gpu, 2) ? 2 : 1;
-  const std::int64_t spare_bytes = room_bytes(gpu, resident) - ring_bytes(c);
+  const std::int64_t resident = c["warps"] == 4 && bytes_of_stages(c) < room_bytes(gpu, 2) ? 2 : 1;
+  const std::int64_t spare_bytes = room_bytes(gpu, resident) - bytes_of_stages(c);
   // A thread's two 16-bit sums are too few to write directly: a warp would fill no whole sector.
   const std::int64_t buffers =
       std::clamp(spare_bytes / (c["warps"] * outbox_tile_bytes), 0L, sends ? 4L : 0L);
@@ -53,7 +53,7 @@ Launch warpgroup_launch(const Config& c, const Gpu& gpu, std::int64_t jobs, bool
           .grid = cluster * std::min(jobs, resident * std::max(gpu.sm_count / cluster, 1L)),
           .block = 32 * c["warps"] + 32,
           .cluster = cluster,
-          .shared_bytes = alignment_bytes + ring_bytes(c) +
+          .shared_bytes = alignment_bytes + bytes_of_stages(c) +
                           std::max(buffers * c["warps"] * outbox_tile_bytes, 16L)};
 }
 

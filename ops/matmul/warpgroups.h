@@ -6,6 +6,9 @@
 
 namespace tiletune::ops::multiplying {
 
+/// The shared memory that a candidate's tiles of both factors take.
+std::int64_t bytes_of_stages(const Config& c, std::int64_t element_bytes = 2);
+
 /// Whether the candidate's stages fit a block's shared memory.
 bool has_room_for_stages(const Config& c, const Gpu& gpu, std::int64_t element_bytes = 2);
 

@@ -204,7 +204,7 @@ TEST(TileLibrary, IsWhatTheStoredWinnersWereTunedWith) {
     return detail::Source(KernelSpec{.source = text}).digest;
   };
   EXPECT_EQ(digest_of("#include <tiletune/tile.cuh>"), "96bce8bd050824047dea47de16cbcd9d");
-  EXPECT_EQ(digest_of("#include <tiletune/dot.cuh>"), "40d89cfe5242aa4de14d5673eea9836f");
+  EXPECT_EQ(digest_of("#include <tiletune/dot.cuh>"), "c60033f0363e9aa239c5d9a0a026c0c3");
 }
 
 }  // namespace
