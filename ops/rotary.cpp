@@ -32,20 +32,13 @@ TensorView members(const TensorView& tensor, std::int64_t count, bool interleave
 
 /// An argument with as few dimensions as its strides allow. If it `has_halves`, those come first.
 Operand merged(const Problem& p, int argument, bool has_halves) {
-  const Dims& strides = p.strides(argument);
-  Dims sizes = p.sizes(argument);
-  const int last = sizes.size() - 1;
-  sizes[last] /= has_halves ? 2 : 1;
-  MergedDims dims;
-  for (int dim = 0; dim <= last; ++dim) {
-    if (sizes[dim] == 1 && dim < last) continue;
-    dims.add(dim, sizes[dim],
-             [&](int outer) { return strides[outer] == strides[dim] * sizes[dim]; });
-  }
+  const std::int64_t length = p.size(argument, -1) / (has_halves ? 2 : 1);
+  const auto [sizes, strides] =
+      with_fewest_dims(with(p.sizes(argument), p.rank(argument) - 1, length), p.strides(argument));
   const Operand operand = Operand::argument(argument);
-  if (!has_halves) return operand.as_strided(dims.sizes, dims.strides_from(strides));
-  return operand.as_strided(inserted(dims.sizes, 0, 2),
-                            inserted(dims.strides_from(strides), 0, sizes[last] * strides[last]));
+  if (!has_halves) return operand.as_strided(sizes, strides);
+  return operand.as_strided(inserted(sizes, 0, 2),
+                            inserted(strides, 0, length * p.stride(argument, -1)));
 }
 
 /// It takes the output, the input, the cosines and the sines, all of one shape.

@@ -120,6 +120,16 @@ std::optional<TensorView> reshaped(const TensorView& tensor, const Dims& sizes) 
   return tensor.as_strided(sizes, strides);
 }
 
+std::pair<Dims, Dims> with_fewest_dims(const Dims& sizes, const Dims& strides) {
+  MergedDims dims;
+  for (int dim = 0; dim < sizes.size(); ++dim) {
+    if (sizes[dim] == 1 && dim < sizes.size() - 1) continue;
+    dims.add(dim, sizes[dim],
+             [&](int outer) { return strides[outer] == strides[dim] * sizes[dim]; });
+  }
+  return {dims.sizes, dims.strides_from(strides)};
+}
+
 int merge_around(std::span<TensorView> tensors, int dim) {
   MergedDims merged;
   int place = 0;

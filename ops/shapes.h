@@ -65,6 +65,10 @@ struct MergedDims {
   Dims innermost;
 };
 
+/// The sizes and strides that give the same elements, in the same order, in the fewest dimensions.
+/// The last dimension stays last even if its size is 1.
+std::pair<Dims, Dims> with_fewest_dims(const Dims& sizes, const Dims& strides);
+
 /// Reorders the dimensions of tensors whose sizes differ only along `dim`, so that the first
 /// tensor's memory runs along the last, and merges as many of the others as all their strides
 /// allow. Returns where `dim` is then.

@@ -7,7 +7,7 @@
 // one for all of them, so that the last two kernels usually have nothing to read.
 #pragma once
 
-#include "atomic.cuh"
+#include "grouped.cuh"
 
 namespace tiletune::indexing {
 
@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(Config::threads)
   const auto follow = [&] {
     const int row = next - 1;
     if (row >= 0) next = links(row);
-    return fetch(src, tile.with_rows(full(tile.rows(), row)), -0.0f);  // Adding it changes nothing.
+    return rows_of(src)(tile, full(tile.rows(), row));
   };
 
   auto total = starting_values<Config>(start, tile);

@@ -42,15 +42,9 @@ struct Traffic {
   bool has_gaps = false, is_aligned = true;
 };
 
-/// The tensor with as few dimensions as its own strides allow.
 Operand merged(const Problem& p, int argument) {
-  MergedDims dims;
-  for (int dim = 0; dim < p.rank(argument); ++dim) {
-    dims.add(dim, p.size(argument, dim), [&](int outer) {
-      return p.stride(argument, outer) == p.stride(argument, dim) * p.size(argument, dim);
-    });
-  }
-  return Operand::argument(argument).as_strided(dims.sizes, dims.strides_from(p.strides(argument)));
+  const auto [sizes, strides] = with_fewest_dims(p.sizes(argument), p.strides(argument));
+  return Operand::argument(argument).as_strided(sizes, strides);
 }
 
 /// The dimension, other than the last, along which an input's memory runs.

@@ -2,6 +2,21 @@
 
 namespace tiletune::ops::indexing {
 
+Launch over_rows(const std::string& entry, const Config& tile, std::int64_t rows, const Problem& p,
+                 std::vector<Operand> operands) {
+  return {.entry = "tiletune::indexing::" + entry,
+          .config = tile,
+          .grid = {ceil_div(rows, tile["rows"]), ceil_div(p.size(table, 1), tile["cols"])},
+          .operands = std::move(operands)};
+}
+
+Launch over_spare_rows(const std::string& entry, std::int64_t rows, const Problem& p,
+                       std::vector<Operand> operands) {
+  Launch launch = over_rows(entry, row_tile(256, 4, 4, p), rows, p, std::move(operands));
+  launch.grid.x = std::min<std::int64_t>(launch.grid.x, 4L * p.gpu().sm_count);
+  return launch;
+}
+
 Plan grouped_plan(const Config& c, const Problem& p, const RowSource& source, int start) {
   const std::int64_t rows = p.size(index, 0);
   const std::int64_t destinations = p.size(table, 0);
@@ -9,15 +24,11 @@ Plan grouped_plan(const Config& c, const Problem& p, const RowSource& source, in
   const Operand lists = Operand::scratch(1);
   const Operand late = Operand::scratch(2);
   const Operand spilled = Operand::scratch(3);
-  const auto reading = [&](const std::string& entry, const Config& tile, std::int64_t blocks,
-                           std::vector<Operand> operands) {
-    operands.insert(operands.end(), source.operands.begin(), source.operands.end());
-    return Launch{.entry = "tiletune::indexing::" + entry,
-                  .config = tile.with(source.constants),
-                  .grid = {blocks, ceil_div(p.size(table, 1), tile["cols"])},
-                  .operands = std::move(operands)};
+  const auto reading = [&](Launch launch) {
+    launch.config = launch.config.with(source.constants);
+    std::ranges::copy(source.operands, std::back_inserter(launch.operands.value()));
+    return launch;
   };
-  const Config late_tile = row_tile(256, 4, 4, p);
   const Config tile = row_tile(c["threads"], c["vec"], 1, p);
   return {{{DType::int32, {destinations + 1}, true},
            {DType::int32, {std::min(list_capacity(p), most_list_capacity) / 4, destinations, 4}},
@@ -27,11 +38,11 @@ Plan grouped_plan(const Config& c, const Problem& p, const RowSource& source, in
             .config = {{"threads", 256}, {"vec", 1}},
             .grid = ceil_div(rows, 256),
             .operands = {{row_index(p), counts, lists, late, spilled}}},
-           reading(source.spilling_entry, late_tile,
-                   std::min<std::int64_t>(ceil_div(rows, late_tile["rows"]), 4L * p.gpu().sm_count),
-                   {row_index(p), counts, late, spilled}),
-           reading(source.summing_entry, tile, ceil_div(destinations, tile["rows"]),
-                   {counts, lists, spilled, Operand::argument(start), Operand::argument(table)})}};
+           reading(over_spare_rows(source.spilling_entry, rows, p,
+                                   {row_index(p), counts, late, spilled})),
+           reading(over_rows(
+               source.summing_entry, tile, destinations, p,
+               {counts, lists, spilled, Operand::argument(start), Operand::argument(table)}))}};
 }
 
 Algorithm grouped_algorithm() {

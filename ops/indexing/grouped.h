@@ -16,6 +16,14 @@ inline std::int64_t list_capacity(const Problem& p) {
   return 8 * (ceil_div(p.size(index, 0), 4 * p.size(table, 0)) + 1);
 }
 
+/// A launch of the kernel `entry`, with a block for each `tile` of `rows` rows of the table's
+/// width.
+Launch over_rows(const std::string& entry, const Config& tile, std::int64_t rows, const Problem& p,
+                 std::vector<Operand> operands);
+/// The same for a kernel that seldom has work. Its few blocks each take many tiles.
+Launch over_spare_rows(const std::string& entry, std::int64_t rows, const Problem& p,
+                       std::vector<Operand> operands);
+
 /// Where the rows come from.
 struct RowSource {
   std::string spilling_entry;

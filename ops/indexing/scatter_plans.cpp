@@ -227,30 +227,20 @@ Plan chained_plan(const Config& c, const Problem& p) {
   const Operand is_long = Operand::scratch(1);
   const Operand links = Operand::scratch(2);
   const Operand spilled = Operand::scratch(3);
-  const auto over_rows = [&](const std::string& entry, const Config& tile, std::int64_t count,
-                             std::int64_t most_blocks, std::vector<Operand> operands) {
-    return Launch{.entry = "tiletune::indexing::" + entry,
-                  .config = tile,
-                  .grid = {std::min(ceil_div(count, tile["rows"]), most_blocks),
-                           ceil_div(p.size(table, 1), tile["cols"])},
-                  .operands = std::move(operands)};
-  };
   const Config tile =
       row_tile(c["threads"], c["vec"], 1, p).with({{"from_zero", p.value(from_zero)}});
-  const Config spare_tile = row_tile(256, 4, 4, p);
-  const std::int64_t few = 4L * p.gpu().sm_count;
-  return {{{DType::int32, {destinations}, true},
-           {DType::int32, {destinations + 1}, true},
-           {DType::int32, {rows}},
-           {total_type(p), p.sizes(table)}},
-          {flat_launch("link_rows", plain_tile(1), rows, {row_index(p), heads, links}),
-           over_rows("sum_chains", tile, destinations, destinations,
-                     {heads, links, argument(values), argument(start_of(p)), argument(table),
-                      is_long, spilled, Operand::literal(list_capacity(p))}),
-           over_rows("add_long_chains", spare_tile, rows, few,
-                     {is_long, spilled, row_index(p), argument(values)}),
-           over_rows("store_long_chains", spare_tile, destinations, few,
-                     {is_long, spilled, argument(table)})}};
+  return {
+      {{DType::int32, {destinations}, true},
+       {DType::int32, {destinations + 1}, true},
+       {DType::int32, {rows}},
+       {total_type(p), p.sizes(table)}},
+      {flat_launch("link_rows", plain_tile(1), rows, {row_index(p), heads, links}),
+       over_rows("sum_chains", tile, destinations, p,
+                 {heads, links, argument(values), argument(start_of(p)), argument(table), is_long,
+                  spilled, Operand::literal(list_capacity(p))}),
+       over_spare_rows("add_long_chains", rows, p,
+                       {is_long, spilled, row_index(p), argument(values)}),
+       over_spare_rows("store_long_chains", destinations, p, {is_long, spilled, argument(table)})}};
 }
 
 /// It has the choices of `grouped`, and can beat that only where the chains are short.
