@@ -4,12 +4,15 @@ tests/python/test_torch_private.py checks what each of these does, so that a new
 or changes one fails there first.
 """
 
+import sys
 from collections.abc import Callable
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.utils.checkpoint import CheckpointFunction
 
 # Native code asks these at every call. Any public forms of them cost a Python frame.
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -104,7 +107,37 @@ def checkpoint_in_force() -> object | None:
     """Inside activation checkpointing, an object that lives until its backward pass is over."""
     hooks = saved_tensor_hooks()
     is_checkpoint = hooks and getattr(hooks[0], "__module__", "") == "torch.utils.checkpoint"
-    return hooks[0] if is_checkpoint else None
+    return hooks[0] if is_checkpoint else _reentrant_checkpoint()
+
+
+class _Token:
+    """Stands for a reentrant checkpoint, whose own context lives as long as the loss is kept."""
+
+
+_REENTRANT_PASSES = {
+    id(one.__code__) for one in (CheckpointFunction.forward, CheckpointFunction.backward)
+}
+
+
+def _reentrant_checkpoint() -> _Token | None:
+    """Only the stack shows one. It is searched only where such a checkpoint could be running: in
+    the forward pass of an autograd function, or in a backward pass that records gradients."""
+    if torch._C._is_fwd_grad_enabled():
+        if not (is_in_backward_pass() and torch.is_grad_enabled()):
+            return None
+    elif torch.is_inference_mode_enabled():
+        return None
+    frame: FrameType | None = sys._getframe()
+    while frame and id(frame.f_code) not in _REENTRANT_PASSES:
+        frame = frame.f_back
+    if frame is None:
+        return None
+    context = frame.f_locals["ctx"]
+    tokens: list[_Token] = vars(context).setdefault("tiletune_tokens", [])
+    if not tokens:
+        tokens.append(_Token())
+        context.register_hook(lambda *_: tokens.clear())
+    return tokens[0]
 
 
 def is_in_backward_pass() -> bool:

@@ -355,7 +355,8 @@ def test_no_hook_wakes_beneath_a_thread_that_has_started_since(
     assert not was_hooked
 
 
-def test_a_checkpoints_two_passes_run_on_one_side(clock, monkeypatch):
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_checkpoints_two_passes_run_on_one_side(clock, monkeypatch, is_reentrant):
     clock.ours = 80
     ran_ours, launch = [], tiletune._native.try_launch
 
@@ -370,9 +371,9 @@ def test_a_checkpoints_two_passes_run_on_one_side(clock, monkeypatch):
     monkeypatch.setattr(tiletune._native, "try_launch", noting)
     x, sides = ROWS.clone().requires_grad_(), []
     for _ in range(4):
-        y = checkpoint(layer, x, use_reentrant=False)
+        y = checkpoint(layer, x, use_reentrant=is_reentrant)
         tiletune.wait_for_tuning()
-        y = checkpoint(layer, y, use_reentrant=False)
+        y = checkpoint(layer, y, use_reentrant=is_reentrant)
         with monkeypatch.context() as backward:
             backward.setattr(prospects, "may_gain", lambda *_: False)  # Only the forward problem.
             y.backward(torch.ones_like(y))
@@ -381,9 +382,10 @@ def test_a_checkpoints_two_passes_run_on_one_side(clock, monkeypatch):
     assert sides[:3] == [{False}, {True}, {False}] and len(sides[3]) == 1
 
 
+@pytest.mark.parametrize("is_reentrant", [False, True])
 @pytest.mark.parametrize("returns_after", [None, 1, 2])
 def test_a_hook_that_goes_or_returns_amid_checkpoints_keeps_their_side(
-    clock, monkeypatch, returns_after
+    clock, monkeypatch, returns_after, is_reentrant
 ):
     settle()
     monkeypatch.setattr(prospects, "may_gain", lambda *_: False)  # Only the forward problem.
@@ -395,7 +397,7 @@ def test_a_hook_that_goes_or_returns_amid_checkpoints_keeps_their_side(
         launch.reset_mock()
         y = ROWS.clone().requires_grad_()
         for layer in (1, 2):
-            y = checkpoint(lambda x: x.softmax(-1).sin(), y, use_reentrant=False)
+            y = checkpoint(lambda x: x.softmax(-1).sin(), y, use_reentrant=is_reentrant)
             if layer == returns_after:
                 softmax.attach()
         y.backward(torch.ones_like(y))

@@ -179,14 +179,15 @@ def test_a_kernel_in_cpp_is_told_from_others():
         assert [":: (none)" in line for line in private.kernels_of(op, "CPU")] == [True, False]
 
 
-def test_a_checkpoint_is_seen_and_lives_until_its_backward_pass():
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_checkpoint_is_seen_and_lives_until_its_backward_pass(is_reentrant):
     seen = weakref.WeakSet()
 
     def layer(x):
         seen.add(private.checkpoint_in_force())
         return x.sin()
 
-    y = checkpoint(layer, torch.ones((), requires_grad=True), use_reentrant=False)
+    y = checkpoint(layer, torch.ones((), requires_grad=True), use_reentrant=is_reentrant)
     assert (len(seen), private.checkpoint_in_force()) == (1, None)
     y.backward()
     assert not seen
