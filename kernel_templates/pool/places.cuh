@@ -9,7 +9,7 @@
 namespace tiletune::pool {
 
 /// Which way a warp's lanes lie. `turned` reads along the planes and writes along the positions.
-enum Order { along_positions, along_planes, turned };
+enum Order { along_positions, along_planes, turned, in_order };
 
 template <class Index>
 struct Plane {
@@ -81,6 +81,34 @@ __forceinline__ void for_each_place(const Input<5> auto& extent, auto compute, a
   } else {
     visit.template operator()<Config::order == along_planes>(write_all, results);
   }
+}
+
+/// The same for `dense` tensors, with tiles that run on from one plane into the next. If the planes
+/// have an odd size, this is the order in which every warp's stores start on a cache line.
+template <class Config, class V>
+__forceinline__ void for_each_place_in_order(const V& extent, auto compute, auto write) {
+  using Index = typename V::Index;
+  struct Place {
+    Plane<Index> plane;
+    Position<Index> at;
+  };
+  const auto locate = [&](Index wanted) {
+    const Index place = min(wanted, extent.numel() - 1);
+    const Index line = extent.quotient(place, 4);
+    const Index layer = extent.quotient(line, 3);
+    const Index plane = Config::dims == 3 ? extent.quotient(layer, 2) : layer;
+    return Place{{0, plane, true},
+                 {Config::dims == 3 ? layer - plane * extent.size(2) : 0,
+                  line - layer * extent.size(3), place - line * extent.size(4),
+                  place - plane * extent.template numel<2>(), wanted == place}};
+  };
+  const auto places =
+      map(locate, coordinates<0, Index>(Tile<Config, Config::positions>::at(program_id())));
+  for_each(
+      [&](Place place, const auto& result) {
+        if (place.at.exists) write(place.plane, place.at, result);
+      },
+      places, map([&](Place place) { return compute(place.plane, place.at); }, places));
 }
 
 /// A plane's channels at one position, as `To`. Where `exists` is false, it reads nothing and gives

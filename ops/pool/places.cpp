@@ -1,5 +1,7 @@
 #include "ops/pool/places.h"
 
+#include <numeric>
+
 #include "ops/shapes.h"
 
 namespace tiletune::ops::pool {
@@ -10,7 +12,7 @@ constexpr std::int64_t max_grid_y = 65535;
 constexpr std::int64_t most_loads = 72;
 
 // As in kernel_templates/pool/places.cuh.
-enum class Order : std::uint8_t { along_positions, along_planes, turned };
+enum class Order : std::uint8_t { along_positions, along_planes, turned, in_order };
 
 /// A candidate's tile, and what all the tiles cover.
 struct Cover {
@@ -122,6 +124,27 @@ Algorithm turned(const Places& places) {
       [](const Cover& cover, const Problem& p) {
         return is_channels_last(p, 8) && cover.tile_planes <= next_power_of_two(cover.planes());
       });
+}
+
+Algorithm in_order(const Places& places, const std::function<bool(const Problem&)>& is_dense) {
+  const auto valid = [=](const Config& c, const Problem& p) {
+    return is_dense(p) && (c["each"] == 1 || c["each"] * places.loads(c, p) <= most_loads);
+  };
+  const auto plan = [=](const Config& c, const Problem& p) {
+    const std::int64_t tile = c["threads"] * c["each"];
+    const Dims extent = places.extent(c, p);
+    Launch launch{
+        .config = {{"threads", c["threads"]},
+                   {"positions", tile},
+                   {"order", static_cast<int>(Order::in_order)}},
+        .grid = ceil_div(std::reduce(extent.begin(), extent.end(), 1L, std::multiplies{}), tile)};
+    places.complete(launch, c, p);
+    return Plan{.launches = {launch}};
+  };
+  return {.name = "flat",
+          .space = {{"threads", {128, 256}}, {"each", {1, 2, 4, 8}}},
+          .valid = valid,
+          .plan = plan};
 }
 
 bool has_channel_vectors(const Problem& p, std::int64_t channels) {
