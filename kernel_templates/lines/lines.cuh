@@ -8,6 +8,38 @@
 #include "block_tiles.cuh"
 
 namespace tiletune {
+namespace lines {
+
+/// As `reduce_across_threads<0>`, but only the first row of threads need get the results. Down a
+/// few columns, that spares all the other warps half their shuffles. Large summaries would spill.
+template <class T, class Spread>
+__forceinline__ auto reduce_to_first_row(Fragment<T, Spread, col_axis> totals, auto operation) {
+  constexpr int across = Spread::across;
+  constexpr int count = Spread::threads / warp_size * across;
+  if constexpr (across >= warp_size || count < warp_size) {
+    return reduce_across_threads<0>(totals, operation);
+  } else {
+    T* const partials = shared<T, totals.size * count, struct FirstRow>();
+#pragma unroll
+    for (int k = 0; k < totals.size; ++k) {
+      const T of_warp = warp_reduce<warp_size / across, across>(totals.values[k], operation);
+      if (lane_id() < across) partials[k * count + warp_id() * across + lane_id()] = of_warp;
+    }
+    __syncthreads();
+    if (warp_id() != 0) return totals;
+#pragma unroll
+    for (int k = 0; k < totals.size; ++k) {
+      const T* const own = partials + k * count + lane_id();
+      T total = *own;
+#pragma unroll
+      for (int n = warp_size; n < count; n += warp_size) total = operation(total, own[n]);
+      totals.values[k] = warp_reduce<warp_size / across, across>(total, operation);
+    }
+    return totals;
+  }
+}
+
+}  // namespace lines
 
 /// Make one at the start of the kernel, from its first tensor and its workspace, and call one of
 /// `reduce`, `map` and `scan`. Each takes an operation that is associative and commutative, and its
@@ -147,7 +179,11 @@ class Lines : Cluster<Config::blocks>, public lines::BlockTiles<Config> {
       for (int n = first_; n < end_; n += Config::interleaved ? parts_ : 1)
         totals = tiletune::map(operation, totals, of_tile(Config::interleaved ? end_ - 1 - n : n));
     }
-    return reduce_across_threads<axis>(totals, operation);
+    if constexpr (Config::stage == lines::summarizing && axis == 0 && sizeof(identity) <= 8) {
+      return lines::reduce_to_first_row(totals, operation);
+    } else {
+      return reduce_across_threads<axis>(totals, operation);
+    }
   }
 
   /// Calls `then` with the summaries of whole lines, given how to find those of this block's part.
