@@ -7,14 +7,18 @@
 namespace tiletune::lines {
 
 /// Of some elements. Squares are taken about the mean, so they do not cancel when it is large.
-template <class T>
+/// `IsQuick` suits a kernel that adds many: it weighs the two means with an approximate division.
+template <class T, bool IsQuick = false>
 struct Moments {
   T count = 0;
   T mean = 0;
   T squares = 0;
 
   __forceinline__ Moments operator+(const Moments& other) const {
-    const T share = other.count / maximum(count + other.count, T{1});
+    const T all = maximum(count + other.count, T{1});
+    const T share = !IsQuick || sizeof(T) == 8 ? other.count / all
+                    : count == 0               ? 1
+                                               : __fdividef(other.count, all);
     const T gap = other.mean - mean;
     return {count + other.count, mean + gap * share,
             squares + other.squares + gap * (gap * (count * share))};

@@ -1,8 +1,10 @@
 // group_norm. A group of a channels-last tensor is a few neighbours in each of many rows, which no
 // tile reads well. So each channel is summed by itself, a tiny kernel joins the channels of a
 // group, and an elementwise one does the rest. `fuse` takes the same steps, with its own last one.
+// Images that are small enough take the shorter way of slabs.h instead.
 
 #include "ops/channel_norms/channels.h"
+#include "ops/channel_norms/slabs.h"
 #include "ops/elementwise/symbol.h"
 #include "ops/fill.h"
 #include "ops/shapes.h"
@@ -103,6 +105,7 @@ void group_norm(const TensorView& input, std::int64_t groups, const OptionalTens
     }
     return;
   }
+  if (normalise_in_slabs(input, groups, weight, bias, eps, output, mean, rstd, stream)) return;
   const Tensor centres = channels.temporary(stream);
   const Tensor rstds = channels.temporary(stream);
   find_statistics(channels, groups, {.eps = eps}, centres, rstds, stream);
@@ -135,6 +138,9 @@ void group_norm_backward(const TensorView& grad_output, const TensorView& input,
               shifts] = [&]<int... N>(std::integer_sequence<int, N...>) {
     return std::array{ops::selected(memory, N)...};
   }(std::make_integer_sequence<int, 6>());
+  if (gradients.input && find_gradients_in_slabs(grad_output, input, weight, mean, rstd,
+                                                 *gradients.input, stretches, drifts, stream))
+    return finish_parameters(stretches, drifts, gradients, stream);
   assign({in_groups(centres, groups), in_groups(rstds, groups)},
          std::tuple(repeated_in_groups(mean, input.size(1)) * 1,
                     repeated_in_groups(rstd, input.size(1)) * 1),

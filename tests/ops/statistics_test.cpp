@@ -92,5 +92,27 @@ TEST_F(Statistics, EveryCandidateOfBatchNormIsRightOnChannelsTooLongToHoldWell) 
   expect_batch_norm({3, 2, 22004}, {0, 2});
 }
 
+TEST_F(Statistics, EveryCandidateOfGroupNormIsRightWithChannelsLast) {
+  // 2 samples of 830 pixels, in 4 groups of 10 channels. A warp has lanes to spare.
+  const Dims sizes{2, 830, 4, 10};
+  const Dims dims{1, 3};
+  Values values = random_values(2 * 830 * 40);
+  for (double& value : values) value += 100;
+  const Array x(sizes, float32, values);
+  const Array dy = random_array(sizes, float32, Strides::contiguous, 2);
+  const Array y(sizes, float32);
+  const Array mean({2, 4}, float32);
+  const Array rstd({2, 4}, float32);
+  const auto image = [](const Array& a) { return a.as_strided({2, 40, 830}, {830 * 40, 1, 40}); };
+  const auto forward = [&] { group_norm(image(x), 4, {}, {}, 1e-5, image(y), mean, rstd); };
+  EXPECT_THAT(expect_every_candidate(forward, {{y, map_lines(x, dims, normal_of), 1e-5, 3e-5},
+                                               {mean, reduce_lines(x, dims, centre_of), 1e-6}}),
+              ElementsAre("slabs"));
+  forward();
+  expect_every_candidate(
+      [&] { group_norm_backward(image(dy), image(x), {}, mean, rstd, {.input = image(y)}); },
+      {{y, map_lines(x, dims, norm_gradient_of, dy.read()), 1e-5, 1e-5}});
+}
+
 }  // namespace
 }  // namespace tiletune::test

@@ -1,12 +1,13 @@
 """Batch, instance and group norms: running statistics, layouts, and their place in `fuse`."""
 
 import pickle
+import random
 
 import pytest
 import torch
 
 import tiletune
-from support import enabled, randn, taken_over, tensor
+from support import ON_GPU, enabled, randn, taken_over, tensor
 
 F = torch.nn.functional
 
@@ -114,6 +115,33 @@ def test_a_module_under_enable_updates_its_statistics_once():
 def test_what_is_wrong_is_named(function, message):
     with pytest.raises(tiletune.Error, match=message):
         tiletune.fuse(function)(randn(2, 4, 5), randn(5))
+
+
+@pytest.mark.parametrize("seed", range(24 if ON_GPU else 4))
+def test_group_norm_of_channels_last_images_trains_as_pytorchs_does(seed):
+    rng = random.Random(seed)
+    dtype = [torch.bfloat16, torch.float64, torch.float16, torch.float32][seed % 4]
+    groups, width = rng.choice([(8, 1), (8, 3), (32, 4), (16, 10), (1, 24), (8, 30), (2, 64)])
+    x = randn(
+        rng.randint(1, 3), rng.randint(6, 40), rng.randint(6, 40), groups * width, dtype=dtype
+    )
+    weight, bias = parameters(groups * width, rng.choice([dtype, torch.float32]))[:2]
+    grad = randn(*x.shape, dtype=dtype, seed=5).movedim(-1, 1)
+
+    def train(t, tensors):
+        leaves = [one.detach().requires_grad_() for one in tensors]
+        y = t.group_norm(leaves[0], groups, *leaves[1:])
+        return y, *torch.autograd.grad(y, leaves, grad.to(y.dtype))
+
+    tensors = [(x + 3).movedim(-1, 1), weight, bias]
+    expected = train(F, [one.double() for one in tensors])
+    for got, exact in zip(train(tiletune, tensors), expected, strict=True):
+        step = {torch.float32: 1e-5, torch.float64: 1e-13}.get(
+            got.dtype, torch.finfo(got.dtype).eps
+        )
+        torch.testing.assert_close(
+            got.double(), exact, rtol=step, atol=step * exact.abs().max().item()
+        )
 
 
 def test_enable_takes_a_group_norm_whose_statistics_pytorch_keeps_in_16_bits():

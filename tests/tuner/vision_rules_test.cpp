@@ -90,6 +90,10 @@ TEST_F(VisionRules, PoolsNormsAndMediansCompileWithNoSpills) {
     lp_pool_backward(y, x, image(7, y.sizes()), 3, windows, like_x);
     batch_norm(x, {}, like_x, mean, rstd);
     batch_norm_backward(like_x, x, {}, mean, rstd, true, {.input = image(7, x.sizes())});
+    const TensorView centres = imagined_tensor(5, DType::float32, {64, 8});
+    const TensorView scales = imagined_tensor(6, DType::float32, {64, 8});
+    group_norm(x, 8, {}, {}, 1e-5, like_x, centres, scales);
+    group_norm_backward(like_x, x, {}, centres, scales, {.input = image(7, x.sizes())});
     median(imagined_tensor(1, DType::float32, {64, 5000}), 1, mean,
            imagined_tensor(2, DType::int64, {64}));
   });
