@@ -7,8 +7,8 @@ namespace tiletune::cache {
 /// Gives an empty file the tables. Throws, and changes nothing, if the file holds something else or
 /// comes from a newer version.
 void ensure_schema(const Connection& connection);
-/// The same, and then calls `read` under the same lock, since taking one costs more than most
-/// reads.
+/// Calls `read` once the file has the schema. The check and the read share one lock, since taking
+/// that costs more than most reads.
 void read_with_schema(const Connection& connection, const std::function<void()>& read);
 
 // The table of verdicts is made when the first is stored. A release that does not know it ignores

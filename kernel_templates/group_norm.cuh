@@ -51,7 +51,7 @@ class Slab {
   }
 
   /// Sums what each thread has for its channels over all the pixels, and returns the slab's totals
-  /// in shared memory. They are not whole in the stage `summarizing`.
+  /// in shared memory. In the stage `summarizing`, they cover only this block's pixels.
   template <class Summary>
   __forceinline__ const Summary* total(const Summary (&own)[vec]) {
     const bool has_channel = thread_id() < Config::slab;
@@ -181,11 +181,6 @@ class Slab {
   int sample_, first_channel_;
 };
 
-template <class T, class V>
-__forceinline__ T element_or(const V& view, int index, T otherwise) {
-  return lines::is_given<V> ? static_cast<T>(view(index)) : otherwise;
-}
-
 template <class Config>
 __global__ void __launch_bounds__(Config::threads, Config::resident)
     group_norm(Input<3> auto x, Output<3> auto y, auto weights, auto biases, auto means, auto rstds,
@@ -218,10 +213,10 @@ __global__ void __launch_bounds__(Config::threads, Config::resident)
   const auto* const totals = slab.total(own);
   if constexpr (Config::stage == lines::summarizing) return;
 
-  struct Line {
+  struct Coefficients {
     T mean, gain, bias;
   };
-  const auto find_line = [&](int place) {
+  const auto find_coefficients = [&](int place) {
     const auto whole = Own::sum_of_group(place, [&](int other) { return totals[other]; });
     const T rstd = rsqrt(whole.squares / whole.count + epsilon);
     const int channel = slab.channel(place);
@@ -230,11 +225,11 @@ __global__ void __launch_bounds__(Config::threads, Config::resident)
         statistics(slab.sample(), channel / Config::group) = static_cast<ElementOf<V>>(value);
     };
     if (Own::leads() && place % Config::group == 0) keep(means, whole.mean), keep(rstds, rstd);
-    return Line{whole.mean, rstd * element_or<T>(weights, channel, 1),
-                element_or<T>(biases, channel, -0.0f)};
+    return Coefficients{whole.mean, rstd * lines::element_or<T>(weights, channel, 1),
+                        lines::element_or<T>(biases, channel, -0.0f)};
   };
-  Line of[Own::vec];
-  Own::share(find_line, of);
+  Coefficients of[Own::vec];
+  Own::share(find_coefficients, of);
   const auto result = [&](const auto& held, int k) {
     return (static_cast<T>(held[0][k]) - of[k].mean) * of[k].gain + of[k].bias;
   };
@@ -270,11 +265,11 @@ __global__ void __launch_bounds__(Config::threads, Config::resident)
   const auto* const totals = slab.total(own);
   if constexpr (Config::stage == lines::summarizing) return;
 
-  struct Plane {
+  struct Coefficients {
     T gain, slope, shift;
   };
-  const auto find_plane = [&](int place) {
-    const auto weight = [&](int at) { return element_or<T>(weights, slab.channel(at), 1); };
+  const auto find_coefficients = [&](int place) {
+    const auto weight = [&](int at) { return lines::element_or<T>(weights, slab.channel(at), 1); };
     const T rstd = statistic(rstds, place);
     if (Own::leads()) {
       stretches(slab.sample(), slab.channel(place)) = totals[place].first * rstd;
@@ -284,10 +279,10 @@ __global__ void __launch_bounds__(Config::threads, Config::resident)
       return pair(totals[other].first * weight(other), totals[other].second * weight(other));
     });
     const T pull = -rstd / (static_cast<T>(x.size(1)) * Config::group);
-    return Plane{rstd * weight(place), pull * rstd * (rstd * stretch), pull * drift};
+    return Coefficients{rstd * weight(place), pull * rstd * (rstd * stretch), pull * drift};
   };
-  Plane of[Own::vec];
-  Own::share(find_plane, of);
+  Coefficients of[Own::vec];
+  Own::share(find_coefficients, of);
   const auto result = [&](const auto& held, int k) {
     return static_cast<T>(held[1][k]) * of[k].gain +
            (static_cast<T>(held[0][k]) - mean[k]) * of[k].slope + of[k].shift;

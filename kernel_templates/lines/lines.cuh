@@ -11,7 +11,7 @@ namespace tiletune {
 namespace lines {
 
 /// As `reduce_across_threads<0>`, but only the first row of threads need get the results. Down a
-/// few columns, that spares all the other warps half their shuffles. Large summaries would spill.
+/// few columns, that spares all the other warps half their shuffles.
 template <class T, class Spread>
 __forceinline__ auto reduce_to_first_row(Fragment<T, Spread, col_axis> totals, auto operation) {
   constexpr int across = Spread::across;
@@ -179,6 +179,7 @@ class Lines : Cluster<Config::blocks>, public lines::BlockTiles<Config> {
       for (int n = first_; n < end_; n += Config::interleaved ? parts_ : 1)
         totals = tiletune::map(operation, totals, of_tile(Config::interleaved ? end_ - 1 - n : n));
     }
+    // With larger summaries, the first way would spill registers.
     if constexpr (Config::stage == lines::summarizing && axis == 0 && sizeof(identity) <= 8) {
       return lines::reduce_to_first_row(totals, operation);
     } else {

@@ -28,6 +28,11 @@ __forceinline__ auto fetch_or(const V& view, auto tile, float otherwise) {
   }
 }
 
+template <class T, class V>
+__forceinline__ T element_or(const V& vector, int index, T otherwise) {
+  return is_given<V> ? static_cast<T>(vector(index)) : otherwise;
+}
+
 template <class V>
 __forceinline__ void store_if_given(const V& view, auto tile, const auto& values) {
   if constexpr (is_given<V>) store(view, tile, values);

@@ -9,7 +9,8 @@
 namespace tiletune::pool {
 
 /// Which way a warp's lanes lie. `turned` reads along the planes and writes along the positions.
-enum Order { along_positions, along_planes, turned, in_order };
+/// `flat` runs on from one plane into the next.
+enum Order { along_positions, along_planes, turned, flat };
 
 template <class Index>
 struct Plane {
@@ -86,7 +87,7 @@ __forceinline__ void for_each_place(const Input<5> auto& extent, auto compute, a
 /// The same for `dense` tensors, with tiles that run on from one plane into the next. If the planes
 /// have an odd size, this is the order in which every warp's stores start on a cache line.
 template <class Config, class V>
-__forceinline__ void for_each_place_in_order(const V& extent, auto compute, auto write) {
+__forceinline__ void for_each_flat_place(const V& extent, auto compute, auto write) {
   using Index = typename V::Index;
   struct Place {
     Plane<Index> plane;

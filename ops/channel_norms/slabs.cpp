@@ -33,7 +33,7 @@ struct Slabs {
         inputs(input_count) {
     const std::int64_t unit = std::lcm(group, lane_bytes / element);
     narrowest = unit;
-    while (narrowest < std::min(channels, most_run_bytes) &&
+    while (narrowest < std::min(channels, most_run_bytes / element) &&
            (narrowest * element < least_run_bytes || channels % narrowest != 0))
       narrowest += unit;
   }
@@ -51,10 +51,11 @@ struct Slabs {
     return c["held"] * ceil_div(pixels, c["blocks"] * rows) * rows * run * inputs;
   }
 
-  /// The warps' summaries, the totals, what follows from those, and the cluster's letters.
+  /// For each channel, a block keeps a summary from each warp, their total, its coefficients, and
+  /// a summary from each block of its cluster.
   std::int64_t static_bytes(const Config& c) const {
-    const std::int64_t letters = c["held"] * c["blocks"] * next_power_of_two(width(c));
-    return ((c["threads"] / 32 + 2) * width(c) + letters) * summary_size * std::max(element, 4L) +
+    const std::int64_t of_blocks = c["held"] * c["blocks"] * next_power_of_two(width(c));
+    return ((c["threads"] / 32 + 2) * width(c) + of_blocks) * summary_size * std::max(element, 4L) +
            64;
   }
 
@@ -73,16 +74,19 @@ struct Slabs {
     const Config streamed{
         {"threads", 256}, {"widths", 1}, {"blocks", 8}, {"held", 0}, {"loads", 8}};
     Config held = streamed.with({{"blocks", 1}, {"held", 1}});
-    for (const std::int64_t blocks : {2, 4, 8}) {
-      const bool is_large = !suit(held, gpu) || held_bytes(held) > gpu.shared_bytes / 4;
-      if (is_large && suit(held.with({{"blocks", blocks}}), gpu)) held.set("blocks", blocks);
-    }
+    const auto is_small = [&] {
+      return suit(held, gpu) && held_bytes(held) <= gpu.shared_bytes / 4;
+    };
+    if (is_small()) return held;
     for (const std::int64_t widths : {4, 2}) {
       const Config wide = streamed.with({{"widths", widths}});
-      const bool fills_gpu = samples * channels / width(wide) * wide["blocks"] >= gpu.sm_count;
-      if (held["blocks"] != 1 && fills_gpu && suit(wide, gpu)) return wide;
+      if (samples * channels / width(wide) * wide["blocks"] >= gpu.sm_count && suit(wide, gpu))
+        return wide;
     }
-    return suit(held, gpu) ? held : streamed;
+    for (const std::int64_t blocks : {2, 4, 8}) {
+      if (!is_small() && suit(held.with({{"blocks", blocks}}), gpu)) held.set("blocks", blocks);
+    }
+    return held["blocks"] > 1 && suit(held, gpu) ? held : streamed;
   }
 
   std::int64_t pixels, channels, group, element;

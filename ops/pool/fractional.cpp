@@ -60,7 +60,7 @@ KernelSpec spec(std::string_view name) {
   return {.name = std::string(name),
           .source = "#include <tiletune/pool/fractional.cuh>",
           .options = {"--minimal"},
-          .algorithms = {turned(places), along_positions(places), in_order(places, is_dense)},
+          .algorithms = {turned(places), along_positions(places), across_planes(places, is_dense)},
           .tolerance = 0,
           .borrow = true};
 }

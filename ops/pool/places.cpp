@@ -12,7 +12,7 @@ constexpr std::int64_t max_grid_y = 65535;
 constexpr std::int64_t most_loads = 72;
 
 // As in kernel_templates/pool/places.cuh.
-enum class Order : std::uint8_t { along_positions, along_planes, turned, in_order };
+enum class Order : std::uint8_t { along_positions, along_planes, turned, flat };
 
 /// A candidate's tile, and what all the tiles cover.
 struct Cover {
@@ -126,7 +126,7 @@ Algorithm turned(const Places& places) {
       });
 }
 
-Algorithm in_order(const Places& places, const std::function<bool(const Problem&)>& is_dense) {
+Algorithm across_planes(const Places& places, const std::function<bool(const Problem&)>& is_dense) {
   const auto valid = [=](const Config& c, const Problem& p) {
     return is_dense(p) && (c["each"] == 1 || c["each"] * places.loads(c, p) <= most_loads);
   };
@@ -136,7 +136,7 @@ Algorithm in_order(const Places& places, const std::function<bool(const Problem&
     Launch launch{
         .config = {{"threads", c["threads"]},
                    {"positions", tile},
-                   {"order", static_cast<int>(Order::in_order)}},
+                   {"order", static_cast<int>(Order::flat)}},
         .grid = ceil_div(std::reduce(extent.begin(), extent.end(), 1L, std::multiplies{}), tile)};
     places.complete(launch, c, p);
     return Plan{.launches = {launch}};

@@ -26,8 +26,9 @@ Algorithm along_positions(const Places& places);
 Algorithm along_channels(const Places& places);
 /// For a channels-last first argument and contiguous results.
 Algorithm turned(const Places& places);
-/// Lanes run on from one plane into the next. It is only for calls whose tensors are dense.
-Algorithm in_order(const Places& places, const std::function<bool(const Problem&)>& is_dense);
+/// Lanes run on from one plane into the next. It is only for calls whose tensors are dense, and
+/// for kernels with no `space` of their own.
+Algorithm across_planes(const Places& places, const std::function<bool(const Problem&)>& is_dense);
 
 /// Whether each of a call's tensors of five dimensions has so many channels in aligned vectors.
 bool has_channel_vectors(const Problem& p, std::int64_t channels);

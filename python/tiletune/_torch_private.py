@@ -7,7 +7,6 @@ or changes one fails there first.
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import FrameType
 from typing import Any
 
 import torch
@@ -120,23 +119,28 @@ _REENTRANT_PASSES = {
 
 
 def _reentrant_checkpoint() -> _Token | None:
-    """Only the stack shows one. It is searched only where such a checkpoint could be running: in
-    the forward pass of an autograd function, or in a backward pass that records gradients."""
-    if torch._C._is_fwd_grad_enabled():
-        if not (is_in_backward_pass() and torch.is_grad_enabled()):
-            return None
-    elif torch.is_inference_mode_enabled():
-        return None
-    frame: FrameType | None = sys._getframe()
-    while frame and id(frame.f_code) not in _REENTRANT_PASSES:
+    """Only the stack shows one, so that is searched wherever one could be running: in the forward
+    pass of an autograd function, and in a backward pass. Of nested ones, the outermost counts."""
+    is_in_function = not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+    frame = sys._getframe() if is_in_function or is_in_backward_pass() else None
+    context = None
+    while frame:
+        if id(frame.f_code) in _REENTRANT_PASSES:
+            context = frame.f_locals["ctx"]
+        elif context is None and frame.f_code is torch.autograd.backward.__code__:
+            break  # A checkpoint calls this once it has recomputed.
         frame = frame.f_back
-    if frame is None:
+    if context is None:
         return None
-    context = frame.f_locals["ctx"]
+
+    def forget(*_: object) -> None:
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            tokens.clear()
+
     tokens: list[_Token] = vars(context).setdefault("tiletune_tokens", [])
     if not tokens:
         tokens.append(_Token())
-        context.register_hook(lambda *_: tokens.clear())
+        context.register_hook(forget)
     return tokens[0]
 
 

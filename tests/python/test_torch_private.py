@@ -193,6 +193,28 @@ def test_a_checkpoint_is_seen_and_lives_until_its_backward_pass(is_reentrant):
     assert not seen
 
 
+@pytest.mark.parametrize("inner", [False, True])
+@pytest.mark.parametrize("outer", [False, True])
+def test_nested_checkpoints_are_seen_without_gradients_and_last_as_long_as_their_graph(
+    outer, inner
+):
+    seen, answers = weakref.WeakSet(), []
+
+    def layer(x):
+        with torch.no_grad():
+            answers.append(private.checkpoint_in_force() is not None)
+            seen.add(private.checkpoint_in_force())
+        return x.sin()
+
+    x = torch.ones((), requires_grad=True)
+    y = checkpoint(lambda x: checkpoint(layer, x, use_reentrant=inner), x, use_reentrant=outer)
+    assert seen
+    y.backward(retain_graph=True)
+    assert seen
+    y.backward()
+    assert all(answers) and len(answers) >= 3 and not seen
+
+
 def test_a_backward_pass_is_seen():
     seen, x = [private.is_in_backward_pass()], torch.ones((), requires_grad=True)
     x.register_hook(lambda _: seen.append(private.is_in_backward_pass()))

@@ -16,7 +16,7 @@ TensorView image(std::uintptr_t number, const Dims& sizes, DType dtype = DType::
       .as_strided(sizes, {sizes[1] * sizes[2] * sizes[3], 1, sizes[1] * sizes[3], sizes[1]});
 }
 
-/// Compiles the first launch of the default plan of each kernel that `action` calls, and returns
+/// Compiles the default plan of each kernel that `action` calls, and returns
 /// how many HGMMA they hold.
 std::int64_t expect_no_spills(const std::function<void()>& action) {
   std::int64_t hgmma = 0;
@@ -24,14 +24,16 @@ std::int64_t expect_no_spills(const std::function<void()>& action) {
     const detail::Space space(call, imagined_gpu(90, hopper_shared_bytes));
     const detail::cuda::Nvrtc compiler(90);
     const Plan plan = space.plan(space.default_candidate());
-    const detail::Instance instance(call.definition.source, compiler, plan.launches.at(0), plan,
-                                    call.arguments);
-    const detail::Compilation result =
-        compiler.compile(detail::make_program(std::array{&instance}), [] { return false; });
-    ASSERT_EQ(result.status, detail::Compilation::Status::ok) << result.log;
-    EXPECT_EQ(result.resources[0].spilled_bytes, 0) << plan.launches[0].entry;
-    EXPECT_THAT(result.log, Not(HasSubstr("wgmma")));  // ptxas reports any that it serialises.
-    hgmma += std::ranges::count_if(instructions_in(result.image), &Instruction::is_hgmma);
+    for (const Launch& launch : plan.launches) {
+      const detail::Instance instance(call.definition.source, compiler, launch, plan,
+                                      call.arguments);
+      const detail::Compilation result =
+          compiler.compile(detail::make_program(std::array{&instance}), [] { return false; });
+      ASSERT_EQ(result.status, detail::Compilation::Status::ok) << result.log;
+      EXPECT_EQ(result.resources[0].spilled_bytes, 0) << launch.entry;
+      EXPECT_THAT(result.log, Not(HasSubstr("wgmma")));  // ptxas reports any that it serialises.
+      hgmma += std::ranges::count_if(instructions_in(result.image), &Instruction::is_hgmma);
+    }
   });
   return hgmma;
 }
