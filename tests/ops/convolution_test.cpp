@@ -48,7 +48,7 @@ void expect_all_passes(const Dims& sizes, const Dims& filters, const Convolution
       {{dx.memory, dxs}});
 }
 
-using Convolution = Fresh;
+using Convolution = Untuned;
 
 TEST_F(Convolution, EveryCandidateOfADenseOneIsExact) {
   expect_all_passes({3, 24, 11, 9}, {40, 24, 3, 3}, {.padding = {1}}, DType::bfloat16, true);

@@ -69,7 +69,7 @@ struct LossCase {
   Values each_loss, dxs;
 };
 
-using CrossEntropy = Fresh;
+using CrossEntropy = Untuned;
 
 TEST_F(CrossEntropy, EveryCandidateIsRightOnLongRowsOfOddLength) {
   LossCase(3, 20001, DType::bfloat16, 0).expect_both_passes();

@@ -72,7 +72,7 @@ struct NormCase {
   Values ys, means, rstds, dxs, dweights, dbiases;
 };
 
-using Norms = Fresh;
+using Norms = Untuned;
 
 TEST_F(Norms, EveryCandidateKeepsTheVarianceAccurateBesideALargeMean) {
   constexpr int length = 9001;

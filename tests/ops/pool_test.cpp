@@ -60,7 +60,7 @@ struct PoolCase {
   Image x, dx, y, dy, indices;
 };
 
-using Pools = Fresh;
+using Pools = Untuned;
 
 TEST_F(Pools, EveryCandidateFindsTheFirstMaximumWithChannelsLast) {
   PoolCase({2, 24, 9, 7}, DType::bfloat16, true).expect_maxima();

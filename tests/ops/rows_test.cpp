@@ -10,7 +10,7 @@
 namespace tiletune::test {
 namespace {
 
-using Rows = Fresh;
+using Rows = Untuned;
 
 double mean_of(const Values& line) {
   return std::reduce(line.begin(), line.end()) / static_cast<double>(line.size());

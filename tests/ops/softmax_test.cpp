@@ -6,7 +6,7 @@
 namespace tiletune::test {
 namespace {
 
-class Softmax : public Fresh {
+class Softmax : public Untuned {
  protected:
   static Values logarithms(Values line, const Values&) {
     const double largest = std::ranges::max(line);

@@ -43,7 +43,7 @@ double median_of(Values line) {
   return line[(line.size() - 1) / 2];
 }
 
-using Statistics = Fresh;
+using Statistics = Untuned;
 
 TEST_F(Statistics, EveryCandidateFindsTheFirstPlaceOfTheMedian) {
   const Array x({3, 2500}, float16, random_integers(7500, 900));

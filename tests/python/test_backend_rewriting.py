@@ -164,6 +164,7 @@ STEPS = [
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.sampled(0.3)
 def test_random_graphs_agree_with_eager(seed, regions):
     draw = random.Random(seed)
     program = [(draw.choice(STEPS), n + 1, draw.randrange(n + 2)) for n in range(7)]

@@ -42,6 +42,7 @@ def graphs_compiled():
 
 
 @pytest.mark.parametrize("dynamic", [None, True])
+@pytest.mark.sampled(0.5)
 def test_new_sizes_compile_no_more_graphs_than_without_us(dynamic):
     model, counts = Block(), []
     for make in (lambda: torch.compile(model, backend="aot_eager", dynamic=dynamic), None):

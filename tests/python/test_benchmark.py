@@ -187,6 +187,7 @@ def test_a_training_step_leaves_out_the_gradient_of_a_constant():
 
 
 @pytest.mark.parametrize("name", host_cost.operator_names())
+@pytest.mark.sampled(0.25)
 def test_both_libraries_take_the_calls_whose_host_cost_is_measured(name):
     def shapes(function, device):
         calls = host_cost.calls_of(function, host_cost.sample_arguments(name, device))

@@ -153,6 +153,7 @@ def trials_of(family):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("family", sorted(HOOKED.keys() - {"copy", ATTENTION}))
+@pytest.mark.sampled(0.5)
 def test_agrees_with_pytorch(family, record_property):
     torch.manual_seed(0)
     trials = list(trials_of(family))

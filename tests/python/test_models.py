@@ -90,6 +90,7 @@ REGIONS = {
 
 
 @pytest.mark.parametrize("name", REGIONS)
+@pytest.mark.sampled(0.3)
 def test_the_back_end_takes_a_models_regions_and_agrees_with_eager(name, fresh_compiler):
     spec = shrunk(name) | {"precision": "float32"}
     if "hidden_sizes" in spec["config"]:

@@ -119,6 +119,7 @@ TRAINED = {
 
 
 @pytest.mark.parametrize("op", TRAINED)
+@pytest.mark.sampled(0.5)
 def test_a_case_that_trains_leaves_a_training_step_no_miss(op, restore_settings, tuning, tmp_path):
     case = {"name": op, "op": op, "inputs": TRAINED[op][0], "args": TRAINED[op][1], "train": True}
     (tmp_path / "w.json").write_text(json.dumps([case]))

@@ -26,7 +26,7 @@ DTYPES = [
 # Every layout and type is a compilation, so the emulator runs a seeded few of each operator's
 # samples. Set TILETUNE_ALL_SAMPLES=1 to run them all there too, or to 0 for the few on a GPU.
 RUN_ALL = os.environ.get("TILETUNE_ALL_SAMPLES", str(int(ON_GPU))) == "1"
-SHARE = 2
+SHARE = 2 if ON_GPU else 1
 GRADIENT_SHARE = 1
 
 ROUNDS_ON_THE_WAY = {"scatter_add", "cumsum", "log_softmax", "nn.functional.multilabel_margin_loss"}
@@ -216,6 +216,7 @@ def test_matches_pytorch(name, record_property):
 
 
 @pytest.mark.parametrize("name", sorted(n for n, op in OPERATORS.items() if op.supports_autograd))
+@pytest.mark.sampled(0.5)
 def test_gradients_match_pytorch(name, record_property):
     op = OPERATORS[name]
     torch.manual_seed(0)

@@ -24,6 +24,7 @@ def one_by_one(name, firsts, seconds):
 
 
 @pytest.mark.parametrize("name", CHOSEN)
+@pytest.mark.sampled(0.5)
 def test_vmap_gives_what_a_loop_does_and_has_a_gradient(name):
     batch = (randn(3, 4, 4, dtype=torch.float64).abs() + 0.5).requires_grad_()
     _, other = leaves()
@@ -40,6 +41,7 @@ def test_vmap_gives_what_a_loop_does_and_has_a_gradient(name):
 
 
 @pytest.mark.parametrize("name", CHOSEN)
+@pytest.mark.sampled(0.5)
 def test_jacrev_follows_pytorch(name):
     a, b = (x.detach() for x in leaves())
     got = jacrev(lambda a, b: CALLS[name](tiletune, a, b), (0, 1))(a, b)

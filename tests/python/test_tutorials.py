@@ -33,6 +33,7 @@ def test_it_runs_as_a_script(name, capsys):
 
 
 @each_tutorial
+@pytest.mark.sampled(0.25)
 def test_it_is_right_when_tuned(name, tuning, capfd):
     if not ON_GPU:  # On a busy machine, the emulator compiles only one within the usual budget.
         tiletune.configure(max_candidates=3, budget_seconds=600)

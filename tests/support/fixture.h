@@ -51,6 +51,12 @@ class Fresh : public ::testing::Test {
   Stats counted_ = stats();
 };
 
+/// For tests that try the candidates themselves. Their other calls run the default plan.
+class Untuned : public Fresh {
+ protected:
+  Untuned() { restart(Mode::default_plan); }
+};
+
 /// Skips its tests where there is no GPU.
 class OnGpu : public Fresh {
  protected:
