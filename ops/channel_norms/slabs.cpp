@@ -19,6 +19,8 @@ constexpr std::int64_t most_run_bytes = 32 * lane_bytes;
 // A slab has at most eight blocks, which are too few for a larger one.
 constexpr std::int64_t most_slab_bytes = 1400 << 10;
 constexpr std::int64_t most_static_bytes = 48 << 10;
+// An SM has the registers for about so many vectors in flight, beside the sums.
+constexpr std::int64_t loads_per_sm = 4096;
 // The kernels keep at most so many numbers for a channel.
 constexpr std::int64_t summary_size = 3;
 
@@ -116,7 +118,7 @@ KernelSpec slab_spec(const std::string& name, std::int64_t inputs) {
                                {"group", s.group},
                                {"stage", stage},
                                {"loads", c["loads"]},
-                               {"resident", 4096 / c["loads"] / c["threads"]}},
+                               {"resident", loads_per_sm / c["loads"] / c["threads"]}},
                     .grid = p.size(0, 0) * s.channels / s.width(c) * c["blocks"],
                     .cluster = is_held ? c["blocks"] : 1,
                     .shared_bytes = s.held_bytes(c),

@@ -126,7 +126,7 @@ def _reentrant_checkpoint() -> _Token | None:
     context = None
     while frame:
         if id(frame.f_code) in _REENTRANT_PASSES:
-            context = frame.f_locals["ctx"]
+            context = frame.f_locals.get("ctx", context)
         elif context is None and frame.f_code is torch.autograd.backward.__code__:
             break  # A checkpoint calls this once it has recomputed.
         frame = frame.f_back
