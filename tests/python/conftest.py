@@ -51,12 +51,11 @@ def pytest_collection_modifyitems(items):
     """Most cases cost a compilation, so the emulator runs a seeded share of a `sampled` test."""
     if ON_GPU or os.environ.get("TILETUNE_ALL_SAMPLES") == "1":
         return
-    for name, group in groupby(items, lambda item: item.originalname):
+    for _, group in groupby(items, lambda item: item.originalname):
         cases = list(group)
         if mark := cases[0].get_closest_marker("sampled"):
-            for case in random.Random(name).sample(
-                cases, math.floor(len(cases) * (1 - mark.args[0]))
-            ):
+            # With one seed, tests that have the same cases run the same ones, and share binaries.
+            for case in random.Random(0).sample(cases, math.floor(len(cases) * (1 - mark.args[0]))):
                 case.add_marker(pytest.mark.skip("it needs a GPU, or TILETUNE_ALL_SAMPLES=1"))
 
 

@@ -159,6 +159,7 @@ def train(library, call):
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.sampled(0.5)
 def test_accumulating_and_clipping_follow_pytorch(name):
     (ours, we_share), (theirs, they_share) = (train(t, CALLS[name]) for t in (tiletune, PYTORCH))
     torch.testing.assert_close(ours, theirs)
@@ -170,6 +171,7 @@ KEEP_THEIR_INPUTS = {"cross_entropy", "linear_cross_entropy", "fuse norm"}
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.sampled(0.5)
 def test_an_input_may_change_afterwards_where_it_may_in_pytorch(name):
     def gradient(library):
         a, b = leaves()
@@ -196,6 +198,7 @@ WITH_OWN_BACKWARD -= {"multilabel_margin_loss", "quantile", "scaled_dot_product_
 
 
 @pytest.mark.parametrize("name", sorted(WITH_OWN_BACKWARD & CALLS.keys()))
+@pytest.mark.sampled(0.5)
 def test_second_derivatives_follow_pytorch(name):
     def curvature(library):
         a, b = leaves()
