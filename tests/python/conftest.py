@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tiletune
-from support import ON_GPU
+from support import ON_GPU, RUNS_EVERY_CASE
 from tiletune._replacements import COMPILED
 
 
@@ -49,7 +49,7 @@ def fresh_compiler():
 
 def pytest_collection_modifyitems(items):
     """Most cases cost a compilation, so the emulator runs a seeded share of a `sampled` test."""
-    if ON_GPU or os.environ.get("TILETUNE_ALL_SAMPLES") == "1":
+    if RUNS_EVERY_CASE:
         return
     for _, group in groupby(items, lambda item: item.originalname):
         cases = list(group)

@@ -12,6 +12,7 @@ import torch
 import tiletune
 
 ON_GPU = torch.cuda.is_available() and os.environ.get("TILETUNE_DEVICE") != "emulator"
+RUNS_EVERY_CASE = ON_GPU or os.environ.get("TILETUNE_ALL_SAMPLES") == "1"
 DEVICE = "cuda" if ON_GPU else "cpu"
 ROOT = Path(__file__).parents[2]
 

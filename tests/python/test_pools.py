@@ -1,7 +1,6 @@
 """What PyTorch's samples do not reach of the pools and of convolution."""
 
 import math
-import os
 
 import pytest
 import torch
@@ -9,10 +8,10 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import tiletune
-from support import ON_GPU, randn, tensor
+from support import ON_GPU, RUNS_EVERY_CASE, randn, tensor
 
 F = torch.nn.functional
-EXAMPLES = 100 if ON_GPU or os.environ.get("TILETUNE_ALL_SAMPLES") == "1" else 4
+EXAMPLES = 100 if RUNS_EVERY_CASE else 4
 seeded = settings(derandomize=True, deadline=None, max_examples=EXAMPLES, database=None)
 
 
