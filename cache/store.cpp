@@ -33,10 +33,12 @@ bool Store::attempt(File& file, bool writing, const std::function<void(Database&
   if (now < file.next_read || (writing && now < file.next_write)) return false;
   if (file.path.empty() && !file.database && !writing) return false;
   try {
-    if (!file.database || file.database->connection().has_moved())
-      file.database.emplace(file.path, file.writable, trust_group_);
-    // The file may have been emptied or overwritten in place since it was last used.
-    if (writing) {
+    const bool opens = !file.database || file.database->connection().has_moved();
+    if (opens) file.database.emplace(file.path, file.writable, trust_group_);
+    // A file that was open already may have been emptied or overwritten in place.
+    if (opens || file.path.empty()) {
+      action(*file.database);
+    } else if (writing) {
       ensure_schema(file.database->connection());
       action(*file.database);
     } else {
