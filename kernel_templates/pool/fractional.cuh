@@ -64,11 +64,7 @@ __global__ void __launch_bounds__(Config::threads)
     place_in(values) = static_cast<ElementOf<decltype(values)>>(winner.value);
     if constexpr (Config::with_indices) place_in(indices) = winner.index;
   };
-  if constexpr (Config::order == flat) {
-    for_each_flat_place<Config>(values, pool, write);
-  } else {
-    for_each_place<Config>(values, pool, write);
-  }
+  for_each_place<Config>(values, pool, write);
 }
 
 }  // namespace tiletune::pool

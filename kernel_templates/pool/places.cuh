@@ -52,11 +52,9 @@ __forceinline__ auto positions_of(const V& extent, auto tile) {
   return map(locate, coordinates<Axis, Index>(tile));
 }
 
-/// Calls `write(plane, position, compute(plane, position))` for this block's tile of places. The
-/// sizes of `extent` count the planes and the positions. A thread computes all its places before it
-/// writes any, so that their loads are in flight together.
+/// For a tile of some planes by some positions.
 template <class Config>
-__forceinline__ void for_each_place(const Input<5> auto& extent, auto compute, auto write) {
+__forceinline__ void for_each_tiled_place(const Input<5> auto& extent, auto compute, auto write) {
   const auto tile = Tile<Config, Config::planes, Config::positions>::at(
       int64{program_id(2)} * program_count(1) + program_id(1), program_id(0));
   const auto visit = [&]<bool IsAlongPlanes>(auto function, const auto&... results) {
@@ -84,7 +82,7 @@ __forceinline__ void for_each_place(const Input<5> auto& extent, auto compute, a
   }
 }
 
-/// The same for `dense` tensors, with tiles that run on from one plane into the next. If the planes
+/// For `dense` tensors, with tiles that run on from one plane into the next. If the planes
 /// have an odd size, this is the order in which every warp's stores start on a cache line.
 template <class Config, class V>
 __forceinline__ void for_each_flat_place(const V& extent, auto compute, auto write) {
@@ -110,6 +108,18 @@ __forceinline__ void for_each_flat_place(const V& extent, auto compute, auto wri
         if (place.at.exists) write(place.plane, place.at, result);
       },
       places, map([&](Place place) { return compute(place.plane, place.at); }, places));
+}
+
+/// Calls `write(plane, position, compute(plane, position))` for this block's tile of places. The
+/// sizes of `extent` count the planes and the positions. A thread computes all its places before it
+/// writes any, so that their loads are in flight together.
+template <class Config>
+__forceinline__ void for_each_place(const Input<5> auto& extent, auto compute, auto write) {
+  if constexpr (Config::order == flat) {
+    for_each_flat_place<Config>(extent, compute, write);
+  } else {
+    for_each_tiled_place<Config>(extent, compute, write);
+  }
 }
 
 /// A plane's channels at one position, as `To`. Where `exists` is false, it reads nothing and gives

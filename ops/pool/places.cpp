@@ -51,14 +51,17 @@ Plan plan_of(const Places& places, const Cover& cover, const Problem& p) {
   return {.launches = {launch}};
 }
 
+bool has_few_loads(const Places& places, const Config& c, const Problem& p) {
+  const std::int64_t vectors = ceil_div(c.find("channels").value_or(1), 4);
+  return c["each"] == 1 || c["each"] * places.loads(c, p) * vectors <= most_loads;
+}
+
 Algorithm algorithm_of(const Places& places, std::string name, Order order,
                        std::vector<Parameter> space, bool (*suits)(const Cover&, const Problem&)) {
   space.insert(space.end(), places.space.begin(), places.space.end());
   const auto valid = [=](const Config& c, const Problem& p) {
     const Cover cover(places, order, c, p);
-    const std::int64_t loads =
-        c["each"] * places.loads(cover.c, p) * ceil_div(cover.c["channels"], 4);
-    return (c["each"] == 1 || loads <= most_loads) && suits(cover, p) &&
+    return has_few_loads(places, cover.c, p) && suits(cover, p) &&
            (!places.valid || places.valid(cover.c, p));
   };
   return {.name = std::move(name),
@@ -128,7 +131,7 @@ Algorithm turned(const Places& places) {
 
 Algorithm across_planes(const Places& places, const std::function<bool(const Problem&)>& is_dense) {
   const auto valid = [=](const Config& c, const Problem& p) {
-    return is_dense(p) && (c["each"] == 1 || c["each"] * places.loads(c, p) <= most_loads);
+    return is_dense(p) && has_few_loads(places, c, p);
   };
   const auto plan = [=](const Config& c, const Problem& p) {
     const std::int64_t tile = c["threads"] * c["each"];
