@@ -22,6 +22,13 @@ TensorView in_groups(const TensorView& x, std::int64_t groups) {
   return reshaped(x, inserted(with(x.sizes(), last, x.size(last) / groups), last, groups)).value();
 }
 
+template <int Count>
+std::array<TensorView, Count> unstacked(const TensorView& stack) {
+  std::array<TensorView, Count> parts;
+  for (int i = 0; i < Count; ++i) parts.at(i) = selected(stack, i);
+  return parts;
+}
+
 Symbol group_mean(const Symbol& x) { return symbolic::apply("mean", {x}, 1); }
 
 /// Each channel's, from its group's. `of_groups` is (batch, groups).
@@ -133,14 +140,14 @@ void group_norm_backward(const TensorView& grad_output, const TensorView& input,
     }
     return;
   }
-  const Tensor memory(ops::inserted(channels.sizes, 0, 6), channels.real, input.device(), stream);
-  const auto [centres, rstds, stretches, drifts, slopes,
-              shifts] = [&]<int... N>(std::integer_sequence<int, N...>) {
-    return std::array{ops::selected(memory, N)...};
-  }(std::make_integer_sequence<int, 6>());
+  const Tensor sums(ops::inserted(channels.sizes, 0, 2), channels.real, input.device(), stream);
+  const auto [stretches, drifts] = unstacked<2>(sums);
   if (gradients.input && find_gradients_in_slabs(grad_output, input, weight, mean, rstd,
                                                  *gradients.input, stretches, drifts, stream))
     return finish_parameters(stretches, drifts, gradients, stream);
+
+  const Tensor memory(ops::inserted(channels.sizes, 0, 4), channels.real, input.device(), stream);
+  const auto [centres, rstds, slopes, shifts] = unstacked<4>(memory);
   assign({in_groups(centres, groups), in_groups(rstds, groups)},
          std::tuple(repeated_in_groups(mean, input.size(1)) * 1,
                     repeated_in_groups(rstd, input.size(1)) * 1),
