@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(Config::threads)
               bias.template values<T>());
   };
   lines.map_by_threads(
-      Moments<T>{}, Plus{}, [&](auto tile) { return load<T>(x, tile); }, summarize, write);
+      Moments<T, true>{}, Plus{}, [&](auto tile) { return load<T>(x, tile); }, summarize, write);
 }
 
 /// Reads a tile's normalised inputs and incoming gradients.

@@ -16,11 +16,12 @@ __global__ void __launch_bounds__(Config::threads)
   const auto read = [&](auto tile) {
     return moments_in_thread<Config::axis>(load<T>(x, tile), inside(x, tile));
   };
-  Lines<Config>(x, workspace).reduce(Moments<T>{}, Plus{}, read, [&](auto edge, const auto& whole) {
-    const auto spread = squares_of(whole) / degrees_of_freedom;
-    store(y, edge, Config::takes_root ? sqrt(spread) : spread);
-    store_if_given(means, edge, means_of(whole));
-  });
+  Lines<Config>(x, workspace)
+      .reduce(Moments<T, true>{}, Plus{}, read, [&](auto edge, const auto& whole) {
+        const auto spread = squares_of(whole) / degrees_of_freedom;
+        store(y, edge, Config::takes_root ? sqrt(spread) : spread);
+        store_if_given(means, edge, means_of(whole));
+      });
 }
 
 }  // namespace tiletune::lines

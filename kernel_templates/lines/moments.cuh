@@ -33,7 +33,8 @@ __forceinline__ auto squares_of(const auto& moments) {
 }
 
 /// Of each line's `counts` elements in a tile, whose other `values` are 0. With `InThread`, they
-/// are only those that this thread holds, and nothing is exchanged.
+/// are only those that this thread holds, and nothing is exchanged. That leaves many to add, so
+/// they are quick.
 template <int Axis, bool InThread = false, class Values>
 __forceinline__ auto moments_of(const Values& values, const auto& is_inside, const auto& counts) {
   using T = typename Values::Element;
@@ -54,7 +55,7 @@ __forceinline__ auto moments_of(const Values& values, const auto& is_inside, con
   // The mean of the deviations is what rounding took from the first estimate.
   const auto deviation = where(is_inside, values - estimate, T{0});
   const auto [rest, squares] = unzip(total(zip(deviation, deviation * deviation)));
-  return map([](T n, T mean, T sum) { return Moments<T>{n, mean, sum}; }, count,
+  return map([](T n, T mean, T sum) { return Moments<T, InThread>{n, mean, sum}; }, count,
              estimate + rest * share, maximum(squares - rest * (rest * share), T{0}));
 }
 
