@@ -25,13 +25,15 @@ EncodedMap encode_map(const MapFields& fields, int sm) {
 
   const CUtensorMapDataType type = types.at(std::countr_zero(strides[0]));
   const CUtensorMapSwizzle swizzle = swizzles.at(std::countr_zero(box[0] * strides[0] / 32));
+  // A miss in L2 fetches as much as the longest line of a box. With 256 bytes, products are no
+  // faster, and attention over long keys for one query is 4% slower.
+  constexpr CUtensorMapL2promotion promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
 
   CUtensorMap map;
   if (fields.step[0] == 0) {
     check(driver().cuTensorMapEncodeTiled(
               &map, type, map_rank, fields.data, sizes.data(), &strides[1], box.data(), ones.data(),
-              CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+              CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
           "make a tensor map");
   } else {
     // The driver counts the last start from an image's last pixel.
@@ -39,10 +41,10 @@ EncodedMap encode_map(const MapFields& fields, int sm) {
                                static_cast<int>(fields.last[1] + 1 - fields.sizes[2])};
     std::array steps = ones;
     std::ranges::copy(fields.step, &steps[1]);
-    check(driver().cuTensorMapEncodeIm2col(
-              &map, type, window_map_rank, fields.data, sizes.data(), &strides[1], fields.first,
-              past_last.data(), box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-              swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+    check(driver().cuTensorMapEncodeIm2col(&map, type, window_map_rank, fields.data, sizes.data(),
+                                           &strides[1], fields.first, past_last.data(), box[0],
+                                           box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                           swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
           "make a map of windows");
   }
   auto encoded = std::bit_cast<EncodedMap>(map);
