@@ -111,8 +111,8 @@ def measure_tutorials(only: str, output: Path) -> int:
         ):
             figures[name] = one
             results = {"machine": machine(), "cases": figures}
-            (output / "tutorials.json").write_text(json.dumps(results, indent=1) + "\n")
-    (output / "tutorials.md").write_text(tutorials.markdown(figures))
+            (output / "tutorial-times.json").write_text(json.dumps(results, indent=1) + "\n")
+    (output / "tutorial-times.md").write_text(tutorials.markdown(figures))
     print(tutorials.markdown(figures))
     return int(any("error" in one for one in figures.values()))
 
@@ -162,7 +162,7 @@ def main() -> int:
     parser.add_argument(
         "--tutorials",
         action="store_true",
-        help="measure examples/tutorials beside Triton instead, and write tutorials.json and .md",
+        help="time examples/tutorials beside Triton instead; writes tutorial-times.json and .md",
     )
     parser.add_argument("--layers", type=int, metavar="N", help="cut each model to so many layers")
     parser.add_argument(
