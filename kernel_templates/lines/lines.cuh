@@ -145,7 +145,7 @@ class Lines : Cluster<Config::blocks>, public lines::BlockTiles<Config> {
     static_assert(Config::work == Called,
                   "the kernel must call the member of Lines that its 'work' names");
     static_assert(sizeof(T) <= Config::summary_bytes,
-                  "raise 'summary_size' to the count of 4-byte numbers in a summary");
+                  "raise 'summary_size' to the count of numbers in a summary");
   }
 
   template <class T, bool MayBeWhole = false, class Summaries>
