@@ -27,10 +27,13 @@ TIE = 1.02
 
 GUIDE = """\
 A **speed-up** is the time of the faster peer, PyTorch's eager mode or `torch.compile`, over
-tiletune's. Each family's table has its best, middle and worst case, every case that loses by more
-than 2%, and every missed target. Times are on the device, in µs.
-[performance.json](performance.json) has all the cases, and [Whole models](models.md) has what they
-add up to."""
+tiletune's. The **floor** is the time of a plain copy of as many bytes as the case must move. A
+**target** is the most that we allow tiletune to take, as a multiple of the floor or of the faster
+peer. A case that ends in `.train` runs the forward and the backward pass.
+
+Each family's table has its best, middle and worst case, every case that loses by more than 2%, and
+every missed target. Times are on the device, in µs. [performance.json](performance.json) has all
+the cases, and [Whole models](models.md) has what they add up to."""
 
 HOST_COST = """\
 This is the host's time for a warm call, over PyTorch's. Each operator runs its default plan on
@@ -40,18 +43,16 @@ does. The **chain** is 20 recorded calls and their backward pass."""
 METHOD = """\
 - **Device time** is the summed CUPTI duration of all that one call runs on the GPU: the median of
   15 calls, interleaved with the peers', with L2 evicted before each by reading 256 MiB.
-- A case that ends in `.train` runs the forward and the backward pass.
 - **compile** is `torch.compile(dynamic=False)`, with `mode="max-autotune-no-cudagraphs"` unless
   the case trains. It is slow to start, so of the project's own cases it runs only some that have a
   target.
 - The **floor** is the best of three plain kernels that read and write as many bytes as the case
   must. It is a measurement and not a bound.
-- A **target**, from `bench/targets.csv`, is the most that tiletune's time may be as a share of the
-  floor's or of the faster peer's.
+- The **targets** are in `bench/targets.csv`.
 - **Host time** is that of a warm call, output allocated: the median of interleaved bursts of 200
   calls, or of 50 ms if that is fewer, before any profiler has run.
-- The **first call** is on an empty cache. Cases share the worker, and share binaries where their
-  layouts agree.
+- The data file also has each case's **first call**, on an empty cache. Cases share the worker, and
+  share binaries where their layouts agree.
 - All-equal float16 indices have a case of fewer rows, since eager takes a second for 65,536 rows.
 - Each result is first checked against PyTorch in float64."""
 

@@ -10,14 +10,18 @@ Results = dict[str, Any]
 # The most by which a checksum may differ from eager's, as a share of that.
 TOLERANCE = {"loss": 0.01, "gradient_norm": 0.02}
 
+GUIDE = """\
+Each model is run in four ways. **Eager** is plain PyTorch, and **tiletune** is the same after
+`tiletune.enable()`. **Compile** is `torch.compile` in its default mode, and **the back end** is
+`torch.compile` with `backend="tiletune"`."""
+
 METHOD = """\
 - The models are those of `bench/models.json`, with random weights. A step is a forward and a
   backward pass (`train`), one padded batch for each of several lengths (`infer`), or one call of
   `generate`.
-- **tiletune** is `tiletune.enable()`. **compile** is `torch.compile` in its default mode, and
-  **back end** is the same with `backend="tiletune"`. Those two compile the model's `forward`, which
-  returns its logits, or for `llama-1b.loss` a function that returns the loss alone. They are not
-  run for `generate`. Each has a process of its own, and starts with empty caches.
+- Compile and the back end compile the model's `forward`, which returns its logits, or for
+  `llama-1b.loss` a function that returns the loss alone. They are not run for `generate`.
+- Each way to run a model has a process of its own, and starts with empty caches.
 - **Device time** is the summed CUPTI duration of all that one step runs on the GPU.
 - A **step** is the median wall time, over at least three steps and 0.6 s. A host's speed drifts,
   so tiletune's process takes two turns each with and without it, and eager's step is that
@@ -88,7 +92,7 @@ def _backend_tables(results: Results) -> dict[str, Table]:
 def tables(results: Results) -> dict[str, Table]:
     three = ["eager", "compile", "tiletune"]
     device = [["Model", *(f"{name} ms" for name in three), "eager over tiletune"]]
-    step = [["Model", *(f"{name} ms" for name in three), "tiletune over eager"]]
+    step = [["Model", *(f"{name} ms" for name in three), "eager over tiletune"]]
     start = [["Model", *(f"{name}'s first step, s" for name in three), "tiletune settled, s"]]
     memory = [["Model", *(f"{name} MiB" for name in three)]]
     agreement = [
@@ -112,7 +116,7 @@ def tables(results: Results) -> dict[str, Table]:
             )
         )
         step.append(
-            _row(model, *((ms, ".1f") for ms in steps), (_ratio(steps[2], steps[0]), ".3f"))
+            _row(model, *((ms, ".1f") for ms in steps), (_ratio(steps[0], steps[2]), ".2f"))
         )
         start.append(
             _row(
@@ -156,6 +160,7 @@ def markdown(results: Results) -> str:
         "# Whole models",
         f"From `scripts/benchmark --models`, which writes this page: {machine_of(results)}.{cut}",
         "![Each model's speed-up over eager](models.svg)",
+        GUIDE,
         " ".join(summary(results)),
         *results.get("remarks", []),
         *(f"## {title}\n\n{piped(table)}" for title, table in tables(results).items()),
