@@ -26,6 +26,7 @@ enum class Typing : std::uint8_t {
   widened,  ///< The 16-bit floats become float32, as under autocast.
   cast,
   constant,
+  unchanged,
   // The rest are for expressions along rows: see ops/rows/expansion.h.
   composite,  ///< It is taken apart before it is typed.
   summed,     ///< The operand's type, but integers become int64.
@@ -65,7 +66,7 @@ constexpr OperatorInfo operator_table[] = {
     {"spread_like", 2, Typing::as_first},
     {"gradient_for", 2, Typing::as_second},
     {"cast_like", 2, Typing::as_second},
-    {"detach", 1, Typing::promoted},
+    {"detach", 1, Typing::unchanged},
     {"row_length", 1, Typing::length},
     {"default_epsilon", 1, Typing::epsilon},
     {"dropout", 4, Typing::dropped},
@@ -104,7 +105,12 @@ TypedNode type_along_rows(const Checks& check, const std::string& op, Typing typ
                           std::span<const ValueType> operands) {
   const DType first = operands[0].dtype;
   const DType dtype = operands[typing == Typing::as_second ? 1 : 0].dtype;
-  if ((typing == Typing::as_second || typing == Typing::dropped) && !is_floating(dtype))
+  // A backward pass is derived without types, and would carry a gradient through the integers.
+  const bool may_have_gradient = is_floating(first) && operands[0].standing != Standing::number;
+  const bool needs_float = op == "cast_like"
+                               ? may_have_gradient
+                               : typing == Typing::as_second || typing == Typing::dropped;
+  if (needs_float && !is_floating(dtype))
     check.fail("{} does not take {}", op == "cast_like" ? "type_as" : op, name_of(dtype));
   if (typing == Typing::dropped) {
     if (operands[1].standing != Standing::number) check.fail("dropout's p must be a number");
@@ -122,10 +128,24 @@ TypedNode type_along_rows(const Checks& check, const std::string& op, Typing typ
   return {result, {first}};
 }
 
-TypedNode type_of(const Checks& check, const Graph::Node& node,
+/// Whether the graph spells the value with a minus sign.
+bool is_negated(const Graph& graph, int value) {
+  if (value < graph.input_count) return false;
+  const Graph::Node& node = graph.nodes[value - graph.input_count];
+  return node.op == "neg" || (node.op == "constant" && node.value.as<double>() < 0);
+}
+
+/// Among numbers alone, the arithmetic is Python's: True + True is 2, and 2 ** -1 is 0.5.
+DType least_type_of_numbers(const Graph& graph, const Graph::Node& node) {
+  if (node.op == "pow" && is_negated(graph, node.operands[1])) return DType::float64;
+  return node.op == "add" || node.op == "sub" || node.op == "neg" ? DType::int64 : DType::boolean;
+}
+
+TypedNode type_of(const Checks& check, const Graph& graph, const Graph::Node& node,
                   std::span<const ValueType> operands) {
   const Typing typing = info_of(check, node.op).typing;
   if (typing == Typing::constant) return {{node.value.dtype(), Standing::number}};
+  if (typing == Typing::unchanged) return {operands[0], {operands[0].dtype}};
   const Standing standing = std::ranges::max(operands, {}, &ValueType::standing).standing;
   if (typing == Typing::cast) {
     return {{static_cast<DType>(node.value.as<int>()), std::max(standing, Standing::zero_dim)},
@@ -140,6 +160,8 @@ TypedNode type_of(const Checks& check, const Graph::Node& node,
                       : typing == Typing::as_input         ? operands.first(1)
                                                            : operands;
   DType common = common_type(check, values, standing);
+  if (standing == Standing::number)
+    common = promote(check, common, least_type_of_numbers(graph, node));
   if (typing == Typing::floating && !is_floating(common))
     common = standing == Standing::number ? DType::float64 : DType::float32;
   if (typing == Typing::widened && is_16_bit_float(common)) common = DType::float32;
@@ -217,7 +239,7 @@ std::vector<TypedNode> infer_types(const Checks& check, const Graph& graph,
     std::vector<ValueType> operands(node.operands.size());
     std::ranges::transform(node.operands, operands.begin(),
                            [&](int operand) { return typed[operand].result; });
-    typed.push_back(type_of(check, node, operands));
+    typed.push_back(type_of(check, graph, node, operands));
   }
   return typed;
 }

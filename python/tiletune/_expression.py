@@ -78,6 +78,7 @@ class Expression(NamedTuple):
 class Trace:
     def __init__(self, name: str, input_count: int, limit: int = MAX_NODES) -> None:
         self.name = name
+        self.is_grad_enabled: Callable[[], bool] = lambda: True
         self.inputs = [Symbol(self, index) for index in range(input_count)]
         self.nodes: list[Node] = []
         self._limit = limit
@@ -110,10 +111,13 @@ class Trace:
                 )
             self._known[key] = Symbol(self, len(self.inputs) + len(self.nodes))
             self.nodes.append(node)
-        return self._known[key]
+        symbol = self._known[key]
+        return symbol if self.is_grad_enabled() else Symbol(self, symbol.index, is_detached=True)
 
     def symbol(self, value: object) -> "Symbol":
         if isinstance(value, Symbol) and value.trace is self:
+            if value.is_detached and self.is_grad_enabled():
+                return self.emit("detach", Symbol(self, value.index))
             return value
         if isinstance(number := as_number(value), int | float):
             return self.emit("constant", value=number)
@@ -161,9 +165,11 @@ class Symbol:
 
     __array_ufunc__ = None  # So that NumPy's numbers defer to the reflected operators.
 
-    def __init__(self, tracing: Trace, index: int) -> None:
+    def __init__(self, tracing: Trace, index: int, is_detached: bool = False) -> None:
         self.trace = tracing
         self.index = index
+        self.is_detached = is_detached
+        """Whether it was computed under no_grad. A use outside that adds a node `detach`."""
 
     __add__, __radd__ = _infix("add"), _infix("add", True)
     __sub__, __rsub__ = _infix("sub"), _infix("sub", True)

@@ -1,8 +1,8 @@
 """Python functions of tensors as single kernels."""
 
 import inspect
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from tiletune import _fusible
@@ -24,7 +24,10 @@ MAX_OPERATIONS = 128
 _fusible.fill_in()
 
 
-def _refusing_dropout_modules(tracing: Trace) -> AbstractContextManager[object]:
+@contextmanager
+def _following_pytorch(tracing: Trace) -> Iterator[None]:
+    """Lets the trace see the function's `no_grad`, and the modules that it calls."""
+
     def check(module: Any, args: tuple[Any, ...]) -> None:
         is_traced = any(isinstance(x, Symbol) and x.trace is tracing for x in args)
         if is_traced and isinstance(module, torch.nn.Dropout | torch.nn.AlphaDropout):
@@ -33,11 +36,10 @@ def _refusing_dropout_modules(tracing: Trace) -> AbstractContextManager[object]:
                 "F.dropout(x, p, training), and pass training as an argument"
             )
 
-    return (
-        torch.nn.modules.module.register_module_forward_pre_hook(check)
-        if HAS_TORCH
-        else nullcontext()
-    )
+    with torch.enable_grad(), torch.nn.modules.module.register_module_forward_pre_hook(check):
+        always, tracing.is_grad_enabled = tracing.is_grad_enabled, torch.is_grad_enabled
+        yield
+        tracing.is_grad_enabled = always
 
 
 class Fused:
@@ -57,7 +59,7 @@ class Fused:
 
         tracing = Trace(name, len(parameters) + 1, MAX_OPERATIONS)
         *inputs, seed = tracing.inputs
-        with _refusing_dropout_modules(tracing):
+        with _following_pytorch(tracing) if HAS_TORCH else nullcontext():
             result = function(*inputs)
         if result is None:
             tracing.refuse("the function returns nothing")

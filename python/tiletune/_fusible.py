@@ -13,10 +13,15 @@ from tiletune._program import ELEMENTWISE
 from tiletune._values import dtype_name
 
 
-def _to(input: Symbol, dtype: Any) -> Symbol:
+def _like(value: Any, other: Symbol) -> Symbol:
+    return other.trace.emit("cast_like", value, other)
+
+
+def _to(input: Symbol, dtype: Any = None, **others: Any) -> Symbol:
+    if others:
+        input.trace.refuse(f"inside fuse, to takes only a dtype, and not {', '.join(others)}")
     if isinstance(dtype, Symbol | TypeOf):
-        like = dtype if isinstance(dtype, Symbol) else dtype.owner
-        return input.trace.emit("cast_like", input, like)
+        return _like(input, dtype if isinstance(dtype, Symbol) else dtype.owner)
     return input if dtype is None else input.trace.emit("cast", input, value=dtype_name(dtype))
 
 
@@ -195,7 +200,7 @@ def fill_in() -> None:
             "_threshold": _functions.threshold,
             "clip": _elementwise.clamp,
             "square": lambda input: input * input,
-            "masked_fill": lambda input, mask, value: where(mask, value, input),
+            "masked_fill": lambda input, mask, value: where(mask, _like(value, input), input),
             "to": _to,
             "type_as": _to,
             "float": partial(_to, dtype="float32"),

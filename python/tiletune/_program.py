@@ -164,6 +164,8 @@ ELEMENTWISE = {record.name: _elementwise(record) for record in native.elementwis
 
 def activate(program: Program, inplace: bool, input: Tensor, *others: Any) -> Tensor:
     """For an operator that takes `inplace`, as PyTorch's activations do."""
+    if inplace and isinstance(input, Symbol):
+        input.trace.refuse(f"{program.name} cannot work in place inside fuse")
     if inplace and is_torch([input]) and input.requires_grad:
         return input.copy_(program(input.clone(), *others))
     return program(input, *others, out=input if inplace else None)

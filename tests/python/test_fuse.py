@@ -53,6 +53,37 @@ def test_fused_functions_compose():
     assert result.item() == -3
 
 
+@pytest.mark.parametrize("fused_in", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_no_gradient_flows_through_what_no_grad_computed(fused_in):
+    def function(x):
+        with torch.no_grad():
+            size = x.abs() + 1
+            coarse = (x / size).to(torch.float8_e4m3fn)
+        return x / size + coarse.float() * (x.abs() + 1)
+
+    with fused_in():
+        fused = tiletune.fuse(function)
+    x = randn(16, requires_grad=True)
+    torch.testing.assert_close(*(torch.autograd.grad(f(x).sum(), x) for f in (fused, function)))
+
+
+def test_arithmetic_on_numbers_alone_is_pythons():
+    def function(x, k, flag):
+        return x * 2**-k, x * k**-1, x * 2**k, x * (flag + flag - -flag)
+
+    arguments = tensor([1, -3], torch.int64), 3, True
+    torch.testing.assert_close(tiletune.fuse(function)(*arguments), function(*arguments))
+
+
+def test_masked_fill_keeps_its_inputs_type():
+    def function(flags, counts, mask, value):
+        return ~flags.masked_fill(mask, 0), counts.masked_fill(mask, value)
+
+    flags, counts = tensor([1, 1], torch.bool), tensor([1, 2**24 + 1], torch.int64)
+    arguments = flags, counts, tensor([1, 0], torch.bool), 2.0
+    torch.testing.assert_close(tiletune.fuse(function)(*arguments), function(*arguments))
+
+
 def test_what_cannot_be_traced_is_refused():
     outside = randn(3)
     with pytest.raises(tiletune.Error, match="not one of its arguments"):

@@ -182,6 +182,8 @@ def test_no_rows_give_a_weight_a_gradient_of_zeros():
         (lambda x: torch.cat([x, x]), "PyTorch's cat cannot be fused"),
         (lambda x: tiletune.sort(x), "sort cannot be fused"),
         (lambda x: x[0], "cannot index"),
+        (lambda x: x.to(device="cpu"), "only a dtype, and not device"),
+        (lambda x: F.relu(2 * x, inplace=True), "relu cannot work in place"),
         (lambda x: x.sum(), "only along the last dimensions"),
         (lambda x: x.softmax(0), "only along the last dimensions"),
         (lambda x: x / x.shape[0], r"only \[-1\]"),
