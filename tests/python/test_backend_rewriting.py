@@ -83,6 +83,13 @@ def one_repeated_tensor(x, w):
     return F.scaled_dot_product_attention(heads, heads, heads)
 
 
+def a_teacher_in_inference_mode(x, w):
+    image, weight = x.view(1, 8, 3) * 2, w[0]
+    with torch.inference_mode():
+        target = F.group_norm(image, 2, weight)
+    return image + target + w.sum()
+
+
 def nothing_to_normalise(x, w):
     return F.group_norm(x[:0, :, None], 2, w[0]).sum() + x
 
@@ -98,6 +105,7 @@ def nothing_to_normalise(x, w):
         only_the_total_trains,
         a_frozen_total,
         one_repeated_tensor,
+        a_teacher_in_inference_mode,
         nothing_to_normalise,
     ],
 )
@@ -106,6 +114,27 @@ def test_a_program_means_what_it_did(function):
     got, expected = step(compiled(function), inputs), step(function, inputs)
     torch.testing.assert_close(got, expected)
     assert [y.requires_grad for y in got[0]] == [y.requires_grad for y in expected[0]]
+
+
+@pytest.mark.parametrize("autocasts", [True, False])
+def test_autocast_alone_lowers_a_float_mask(autocasts, regions):
+    def attend(x, mask):
+        with torch.autocast(DEVICE, torch.float16, enabled=autocasts):
+            return F.scaled_dot_product_attention(x, x, x, mask)
+
+    x, mask = randn(1, 2, 4, 8, dtype=torch.float16), 0 * randn(4, 4)
+    mask[0] = -1e9  # As float16, it hides every key.
+    y = compiled(attend)(x, mask)
+    expected = 0 * x[:, :, 0] if autocasts else x.mean(2)
+    torch.testing.assert_close(y[:, :, 0], expected, rtol=0, atol=2e-3)
+    assert regions == ["attention"]
+
+
+def test_a_wrapper_in_cpp_gets_no_region(monkeypatch, regions):
+    monkeypatch.setattr(inductor.Settings, "compile_alone", lambda _, module, inputs: module)
+    x = randn(3, 8)
+    assert torch.equal(compiled(norm, cpp_wrapper=True)(x), norm(x))
+    assert regions == []
 
 
 def test_a_float_that_changes_is_not_compiled_in(regions):

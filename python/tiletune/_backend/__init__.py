@@ -44,6 +44,8 @@ def compile_graph(
     if not isinstance(force, bool):
         raise native.Error(f"the option {_FORCE} is {force!r}, and must be True or False")
     settings = inductor.Settings(mode, options)
+    if settings["cpp_wrapper"]:  # Our kernels are called from Python.
+        return settings.compile_alone(module, example_inputs)
     policy = Policy(
         force,
         may_draw=not settings["fallback_random"],

@@ -9,16 +9,22 @@ from torch.fx import Node
 from tiletune._attention import scaled_dot_product_attention
 from tiletune._backend import nodes
 from tiletune._backend.nodes import hint, name_of, source_of, value_of
-from tiletune._backend.policy import suits_tensor_cores
-from tiletune._backend.rewriter import Rewriter, Rule, region_function
+from tiletune._backend.policy import our_device_type, suits_tensor_cores
+from tiletune._backend.rewriter import Rewriter, Rule, region_under_autocast
 
 # With no mask and no gradient, cuDNN is a little faster from this length on.
 _LONG = 4096
 
 
-@region_function
+@region_under_autocast
 def attention(dtype: torch.dtype, query: Tensor, key: Tensor, value: Tensor, *others: Any) -> Any:
-    return scaled_dot_product_attention(query.to(dtype), key.to(dtype), value.to(dtype), *others)
+    """Autocast lowers a float mask too, which may turn its lowest values into -inf."""
+    mask, *options = others
+    is_float = mask is not None and mask.is_floating_point()
+    if is_float and torch.is_autocast_enabled(our_device_type()):
+        mask = mask.to(dtype)
+    query, key, value = (x.to(dtype) for x in (query, key, value))
+    return scaled_dot_product_attention(query, key, value, mask, *options)
 
 
 def _before_repeats(rewriter: Rewriter, heads: Node, at: Node) -> tuple[Node, list[Node]]:

@@ -153,7 +153,10 @@ def _take(rewriter: Rewriter, node: Node) -> None:
     is_computed = isinstance(momentum, Node) and name_of(momentum) != "item"
     if not uses_own_statistics or is_computed or x.ndim < 3 or not nodes.are_fixed([x.size(1)]):
         return
-    wins = value_of(node).requires_grad and is_large(x) and rewriter.keeps_layout(x)
+    # The region views its weight, which PyTorch cannot trace inside `inference_mode`.
+    if not value_of(node).requires_grad:
+        return
+    wins = is_large(x) and rewriter.keeps_layout(x)
     if not (rewriter.policy.force or (wins and nodes.is_in_memory_anyway(given["input"]))):
         return
 

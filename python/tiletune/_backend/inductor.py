@@ -50,6 +50,9 @@ class Settings:
     def __getitem__(self, name: str) -> Any:
         return self._changes.get(name, getattr(config, name))
 
+    def compile_alone(self, module: GraphModule, example_inputs: Sequence[Any]) -> Any:
+        return inductor.compile(module, list(example_inputs), self._changes)
+
     def compile(
         self,
         module: GraphModule,

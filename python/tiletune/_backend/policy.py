@@ -22,8 +22,12 @@ class Policy:
     """Whether Inductor may turn the images around a convolution to channels-last."""
 
 
+def our_device_type() -> str:
+    return "cpu" if native.settings().device == "emulator" else "cuda"
+
+
 def is_on_our_device(x: Tensor) -> bool:
-    return x.device.type == ("cpu" if native.settings().device == "emulator" else "cuda")
+    return x.device.type == our_device_type()
 
 
 def is_large(x: Tensor, least: int = LEAST_ELEMENTS) -> bool:

@@ -3,7 +3,7 @@
 import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -13,7 +13,7 @@ from torch.fx.node import map_arg
 
 from tiletune._backend import nodes
 from tiletune._backend.nodes import hint, name_of, value_of
-from tiletune._backend.policy import Policy, is_on_our_device
+from tiletune._backend.policy import Policy, is_on_our_device, our_device_type
 from tiletune._backend.rehearsal import rehearse, summary_of
 from tiletune._torch_private import tree_leaves
 
@@ -28,17 +28,27 @@ _TRANSPARENT = ("tag_activation_checkpoint", "wrap_activation_checkpoint", "invo
 _TRANSFORMS = ("_increment_nesting", "enter_dual_level", "make_dual")
 
 
-def region_function(function: Function) -> Function:
-    """Lets a graph call it by name. It is told its types, since autocast does not apply to it."""
+def region_under_autocast(function: Function) -> Function:
+    """Lets a graph call it by name."""
     _REGIONS[function.__name__] = function
+    return function
+
+
+def region_function(function: Function) -> Function:
+    """The same for one that is told its types, and to which autocast must not apply."""
+
+    @wraps(function)
+    def without_autocast(*arguments: Any) -> Any:
+        with torch.autocast(our_device_type(), enabled=False):
+            return function(*arguments)
+
+    region_under_autocast(without_autocast)
     return function
 
 
 def region(name: str, orders: Sequence[Sequence[int] | None], *arguments: Any) -> tuple[Any, ...]:
     """`orders` has, for a result that must be laid out anew, its dimensions from the outermost."""
-    is_cuda = any(isinstance(x, Tensor) and x.is_cuda for x in tree_leaves(arguments))
-    with torch.autocast("cuda" if is_cuda else "cpu", enabled=False):
-        results = tree_leaves(_REGIONS[name](*arguments))
+    results = tree_leaves(_REGIONS[name](*arguments))
     for number, order in enumerate(orders):
         if order is not None:
             back = [order.index(dim) for dim in range(len(order))]
