@@ -8,7 +8,8 @@ Tensor = Any
 
 
 def is_array(value: object) -> bool:
-    return hasattr(value, "__dlpack__")
+    """NumPy's numbers have the method too, and so do their types, which serve as dtypes."""
+    return hasattr(value, "__dlpack__") and not isinstance(value, type | Real)
 
 
 def as_number(value: object) -> object:
