@@ -85,15 +85,16 @@ def test_add_saves_nothing_and_its_gradients_have_the_inputs_types():
 def test_ties_and_edges_follow_pytorch():
     def gradients(library):
         x = tensor([0.0, 1.0, -1.0]).requires_grad_()
-        y = (
-            library.maximum(x, x.detach())
-            + library.abs(x)
-            + library.clamp(x, 0, 1)
-            + library.pow(x, 0)
-        )
+        y = library.maximum(x, x.detach()) + library.abs(x) + library.pow(x, 0)
         return torch.autograd.grad(y.sum(), x)[0]
 
     assert torch.equal(gradients(tt), gradients(torch))
+
+
+def test_clamp_passes_the_gradient_at_its_bounds():
+    x = tensor([0.0, 1.0, -1.0]).requires_grad_()
+    tt.clamp(x, 0, 1).sum().backward()
+    assert x.grad.tolist() == [1, 1, 0]
 
 
 def test_a_narrowing_cast_does_not_narrow_the_gradient():

@@ -33,7 +33,11 @@ def test_the_questions_about_the_threads_state():
     ("question", "run"),
     [
         (private.is_transformed, lambda f, x: torch.vmap(f)(x)),
-        (private.is_jit_tracing, lambda f, x: torch.jit.trace(f, x, check_trace=False)),
+        pytest.param(
+            private.is_jit_tracing,
+            lambda f, x: torch.jit.trace(f, x, check_trace=False),
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="it has no jit.trace"),
+        ),
     ],
 )
 def test_the_questions_about_tracing(question, run):
