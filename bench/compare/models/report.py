@@ -27,7 +27,7 @@ METHOD = """\
   so tiletune's process takes two turns each with and without it, and eager's step is that
   process's.
 - The **first step** follows a small product, convolution and attention, which load CUDA's
-  libraries. The first steps of compile and of the back end all run side by side.
+  libraries. The first steps of compile and of the back end run side by side.
 - tiletune has **settled** once every problem that recurs has its verdict. {settling}
 - **Peak memory** is the most that PyTorch allocates during a step.
 - The **loss** and the **gradient's norm** are from a step without dropout. Where there is no
