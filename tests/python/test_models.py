@@ -115,7 +115,7 @@ def test_the_report_gives_ratios_and_names_what_went_wrong():
     results = {"machine": {"": "GPU"}, "layers": 2, "waits_for_tuning": False, "models": models}
     page = report.markdown(results)
     assert "| a | 12.0 |  | 8.0 | 1.50 |" in page
-    assert "| a | 20.0 |  | 18.0 | 1.11 |" in page
+    assert "| a | 20.0 |  | 18.0 | 1.111 |" in page
     on_device, by_clock = report.figure(results).axes
     assert [bar.get_width() for bar in on_device.patches] == [1.5]
     assert [bar.get_width() for bar in by_clock.patches] == pytest.approx([20 / 18])

@@ -116,7 +116,7 @@ def tables(results: Results) -> dict[str, Table]:
             )
         )
         step.append(
-            _row(model, *((ms, ".1f") for ms in steps), (_ratio(steps[0], steps[2]), ".2f"))
+            _row(model, *((ms, ".1f") for ms in steps), (_ratio(steps[0], steps[2]), ".3f"))
         )
         start.append(
             _row(
