@@ -174,6 +174,16 @@ std::optional<Tiling> side_tiling(const Config& c, const Shape& shape, bool by_k
   return of_width(cols);
 }
 
+/// Wide steps through the queries are up to 9% faster. They are slower where they add padding, and
+/// with dropout.
+Config usual_for_warpgroups(const Problem& p) {
+  const Shape shape(p);
+  const Config wide{{"key_warps", 8}, {"queries", widest_step}, {"stages", 3}};
+  const bool adds_padding = ceil_div(shape.queries, widest_step / 2) % 2 != 0;
+  const bool gains = !adds_padding && p.value(slot::has_dropout) == 0;
+  return gains && side_tiling(wide, shape, true) ? wide : Config{};
+}
+
 Algorithm by_warpgroups() {
   return {.name = "wgmma",
           .space = {{"key_warps", {4, 8, 12}, 8},
@@ -189,7 +199,8 @@ Algorithm by_warpgroups() {
               },
           .prefer =
               [](const Problem& p) {
-                return Shape(p).suits_hopper ? std::optional(Config{}) : std::nullopt;
+                return Shape(p).suits_hopper ? std::optional(usual_for_warpgroups(p))
+                                             : std::nullopt;
               },
           .plan =
               [](const Config& c, const Problem& p) {

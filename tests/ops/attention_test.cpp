@@ -3,7 +3,9 @@
 
 #include "tests/support/imagined.h"
 #include "tests/support/lines.h"
+#include "tuner/dispatch/dispatch.h"
 #include "tuner/dispatch/every_candidate.h"
+#include "tuner/kernel/space.h"
 
 namespace tiletune::test {
 namespace {
@@ -190,6 +192,31 @@ TEST_F(Attention, EveryCandidateOfHopperIsRightBackwardsOnRaggedCausalTiles) {
   Attended a({2, 1, 130, 150, 40, 24}, DType::float16);
   a.options.is_causal = true;
   expect_among(a.expect_backward(90), {"fused", "key_warps=12", "queries=128"});
+}
+
+// A first call's budget may end before the search has tried all the default plan's neighbours.
+TEST_F(Attention, ByDefaultHopperStepsWidelyThroughQueriesWhereThatCostsNothing) {
+  const auto default_of = [](std::int64_t length, std::int64_t head, double dropout_p) {
+    const Attended a({1, 1, length, length, head}, DType::bfloat16);
+    const Attended d({1, 1, length, length, head}, DType::bfloat16);
+    std::string name;
+    detail::intercept(
+        [&] {
+          scaled_dot_product_attention_backward(a.grad, a.q, a.k, a.v, {.dropout_p = dropout_p},
+                                                a.out, a.logsumexp, {d.q, d.k, d.v});
+        },
+        [&](const detail::Call& call) {
+          const detail::Space space(call, imagined_gpu(90, hopper_shared_bytes, 2));
+          name = space.name(space.default_candidate());
+        });
+    return name;
+  };
+  const std::string narrow = "wgmma key_warps=8 queries=64 query_warps=8 keys=128 stages=3";
+  EXPECT_EQ(default_of(200, 64, 0),
+            "wgmma key_warps=8 queries=128 query_warps=8 keys=128 stages=3");
+  EXPECT_EQ(default_of(160, 64, 0), narrow);
+  EXPECT_EQ(default_of(200, 64, 0.1), narrow);
+  EXPECT_EQ(occurrences(default_of(200, 128, 0), "queries=128"), 0);
 }
 
 TEST_F(Attention, EveryCandidateIsRightWhenItDecodesWithAMask) {
