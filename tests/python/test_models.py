@@ -8,7 +8,7 @@ import pytest
 import torch
 from backend_support import compiled, regions_run
 
-from compare.models import report
+from compare.models import report, runners
 from compare.models.steps import Model
 from support import DEVICE, ON_GPU, ROOT, enabled, environment, needs_gpu, taken_over
 
@@ -123,6 +123,15 @@ def test_the_report_gives_ratios_and_names_what_went_wrong():
         "`a` failed with compile: no room",
         "`a` with tiletune: the gradient norm is 10.0% from eager's.",
     ]
+
+
+def test_the_benchmark_waits_until_no_more_hooks_leave(monkeypatch):
+    rows = [{"ours": True}] * 3
+    monkeypatch.setattr(runners.tiletune, "replacements", lambda: rows)
+    runner = runners.Enabled({}, runners.Options())
+    runner.time_steps = lambda: rows[1:] and rows.pop()
+    runner._let_hooks_rest()
+    assert len(rows) == 1
 
 
 @needs_gpu

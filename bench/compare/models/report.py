@@ -24,8 +24,8 @@ METHOD = """\
 - Each way to run a model has a process of its own, and starts with empty caches.
 - **Device time** is the summed CUPTI duration of all that one step runs on the GPU.
 - A **step** is the median wall time, over at least three steps and 0.6 s. A host's speed drifts,
-  so tiletune's process takes two turns each with and without it, and eager's step is that
-  process's.
+  so tiletune's process takes turns with and without it, and eager's step is that process's. A
+  turn with it begins once the [hooks that do not pay](enable.md#the-cost-on-the-host) have left.
 - The **first step** follows a small product, convolution and attention, which load CUDA's
   libraries. The first steps of compile and of the back end run side by side.
 - tiletune has **settled** once every problem that recurs has its verdict. {settling}

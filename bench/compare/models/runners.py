@@ -17,7 +17,7 @@ Figures = dict[str, Any]
 # Steps are timed until there are this many, and they have taken this long.
 LEAST_STEPS = 3
 LEAST_SECONDS = 0.6
-ROUNDS = 2
+ROUNDS = 6
 MOST_SETTLING_SECONDS = 600
 
 
@@ -125,16 +125,22 @@ class Enabled(Eager):
         # A host's speed drifts by more than the target allows, so eager is timed here too.
         ours, theirs = [], []
         for _ in range(ROUNDS):
-            self.time_steps()  # Meanwhile the hooks that do not pay go to rest.
+            self._let_hooks_rest()
             ours += self.time_steps()
             tiletune.disable()
             theirs += self.time_steps()
             tiletune.enable()
             self._settle()
-        self.time_steps()
+        self._let_hooks_rest()
         self.figures["eager_step_ms"] = statistics.median(theirs) * 1e3
         self.figures["replacements"] = [row for row in tiletune.replacements() if row["pytorch_us"]]
         return self.finish(ours)
+
+    def _let_hooks_rest(self) -> None:
+        """`enable` brings back every hook, and those that do not pay leave one after another."""
+        ours = -1
+        while ours != (ours := sum(row["ours"] for row in tiletune.replacements())):
+            self.time_steps()
 
     def _settle(self) -> None:
         """Runs steps until no problem of a step is open."""
